@@ -20,7 +20,7 @@ NEGLIGIBLE, BLOCK = 1e-4, 1024
 
 def skipping_seconds(model, X):
     """The time to predict if each expert sees only the rows on which its prior counts."""
-    architecture, params, _ = model.ensemble_[0]
+    architecture, params, _ = model.model_.trees[0]
     activation = ACTIVATIONS[architecture.activation]
     # Compiled code needs fixed shapes. The mean load flatters it: the busiest expert has more.
     capacity = int(BLOCK * (model.gate_proba(X[:BLOCK]) > NEGLIGIBLE).mean())
@@ -34,7 +34,9 @@ def skipping_seconds(model, X):
         z = network_forward(params.experts, activation, X.T[rows].mT)[-1].Z[:, 0]
         return jnp.zeros(BLOCK).at[rows].add(share * z)
 
-    blocks = np.split(model.encoded_rows(X).X[:].T.astype(np.float32), len(X) // BLOCK, axis=1)
+    blocks = np.split(
+        model.model_.encoder.transform(X).T.astype(np.float32), len(X) // BLOCK, axis=1
+    )
     return warm_seconds(lambda: jax.block_until_ready([predict(params, b) for b in blocks]), 1)
 
 

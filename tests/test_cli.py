@@ -15,7 +15,7 @@ from sklearn import metrics
 import expertree
 from expertree.cli import main, predictions
 from expertree.cli.training import held_out_rows
-from expertree.tables.labelled import Labelled
+from expertree.data.dataset import Dataset
 
 QUICK = ["--members", "1", "--tree", "2", "--set", "max_epochs=60", "--set", "optimizer=adam"]
 QUICK += ["--set", "embedding=false", "--set", "expert_layers=()", "--set", "learning_rate=0.05"]
@@ -75,9 +75,9 @@ def fits(monkeypatch):
     """Records the rows of each call to the regressor's fit."""
     calls, fit = [], expertree.NeuralHMERegressor.fit
 
-    def recording(self, X, y, sample_weight=None, *, groups=None, offset=None, trials=None):
-        calls.append((X, groups))
-        return fit(self, X, y, sample_weight, groups=groups, offset=offset, trials=trials)
+    def recording(self, X, y, sample_weight=None, *, groups=None):
+        calls.append((X.whole().native, X.whole().extras.get("groups")))
+        return fit(self, X, y)
 
     monkeypatch.setattr(expertree.NeuralHMERegressor, "fit", recording)
     return calls
@@ -129,13 +129,13 @@ def test_groups_are_held_out_whole(run, fits):
 @pytest.mark.parametrize("seed", range(5))
 def test_the_holdout_keeps_class_shares_and_leaves_every_class_in_training(seed):
     y = pl.Series(["a"] * 70 + ["b"] * 25 + list("cdefg"))
-    held_out = held_out_rows(Labelled(y.to_frame(), y, {}), "classification", None, False, seed)
+    held_out = held_out_rows(Dataset.of(y.to_frame(), y), "classification", None, seed)
     assert sorted(y.filter(held_out)) == ["a"] * 14 + ["b"] * 5
 
 
 def test_the_holdout_can_be_the_last_rows():
     y = pl.Series(range(10))
-    held_out = held_out_rows(Labelled(y.to_frame(), y, {}), "regression", 0.3, True, 0)
+    held_out = held_out_rows(Dataset.of(y.to_frame(), y), "regression", 0.3, None)
     assert np.flatnonzero(held_out).tolist() == [7, 8, 9]
 
 

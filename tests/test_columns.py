@@ -6,12 +6,11 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from helpers import encoder_of, schema_of, values_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from expertree.tables import support
-from expertree.tables.columns import Schema
-from expertree.tables.encoding import Encoder
+from expertree.data import support
 
 TABLE = {
     "size": [1.5, None, 3.0, 7.5],
@@ -22,13 +21,8 @@ TABLE = {
 VALUES = [[1.5, 1, 1, 1], [np.nan, 0, np.nan, 4], [3, np.nan, 0, np.nan], [7.5, 1, 1, 2]]
 
 
-def encoder_of(table, style):
-    schema = Schema.of(table)
-    return Encoder.fit(schema, schema.values(table), style)
-
-
 def features(encoder, table):
-    encoded = encoder.transform(encoder.schema.values(table))
+    encoded = encoder.transform(values_of(encoder.schema, table))
     return {
         feature.name: column for feature, column in zip(encoder.features, encoded.T, strict=True)
     }
@@ -47,17 +41,17 @@ def features(encoder, table):
     ids=["polars", "pandas", "nullable", "typed", "objects", "lists"],
 )
 def test_every_kind_of_table_gives_the_same_values(table):
-    schema = Schema.of(table)
+    schema = schema_of(table)
     assert [column.kind for column in schema.columns] == ["number", "category", "boolean", "date"]
-    np.testing.assert_array_equal(schema.values(table), VALUES)
+    np.testing.assert_array_equal(values_of(schema, table), VALUES)
 
 
 def test_columns_are_matched_by_name():
-    schema = Schema.of(pl.DataFrame(TABLE))
+    schema = schema_of(pl.DataFrame(TABLE))
     shuffled = pd.DataFrame({"extra": range(4), **dict(reversed(TABLE.items()))})
-    np.testing.assert_array_equal(schema.values(shuffled), VALUES)
+    np.testing.assert_array_equal(values_of(schema, shuffled), VALUES)
     with pytest.raises(ValueError, match=r"lacks columns.*'sold'"):
-        schema.values(shuffled.drop(columns="sold"))
+        values_of(schema, shuffled.drop(columns="sold"))
 
 
 def test_gaps_and_unseen_levels_count_as_the_training_average():
@@ -99,14 +93,18 @@ def test_features_do_not_depend_on_units(seed, exponent, style):
 )
 def test_bad_tables_are_refused_by_cause(table, message):
     with pytest.raises(ValueError, match=message):
-        Schema.of(table).values(table)
+        schema_of(table)
 
 
 def test_resolution_and_bounds_are_read_from_the_target():
     normal = np.random.default_rng(0).normal(size=2000)
+
+    def bounds(y):
+        return support.bounds(y, y.min(), y.max())
+
     assert support.resolution(np.round(normal * 4) / 4) == 0.25
-    assert support.bounds(normal) == (None, None)
-    assert support.bounds(np.round(normal + 20)) == (None, None)
-    assert support.bounds(np.minimum(normal, 1.5)) == (None, 1.5)
-    assert support.bounds(np.maximum(normal, 0)) == (0, None)
-    assert support.bounds(np.exp(normal)) == (0, None)
+    assert bounds(normal) == (None, None)
+    assert bounds(np.round(normal + 20)) == (None, None)
+    assert bounds(np.minimum(normal, 1.5)) == (None, 1.5)
+    assert bounds(np.maximum(normal, 0)) == (0, None)
+    assert bounds(np.exp(normal)) == (0, None)

@@ -16,8 +16,8 @@ from expertree.core.families import (
     Normal,
     Poisson,
 )
+from expertree.data.targets import NumericTarget
 from expertree.distribution import Distribution
-from expertree.tables.targets import NumericTarget
 
 WEIGHT, Z, S = np.array([0.3, 0.7]), np.array([0.2, 1.8]), np.log([0.25, 0.5])
 

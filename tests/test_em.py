@@ -1,4 +1,4 @@
-"""The mathematics of EM: its sums, its climb, and the edits to trees."""
+"""The mathematics of EM: its sums, its run_em, and the edits to trees."""
 
 import numpy as np
 import pytest
@@ -15,7 +15,7 @@ from expertree.core.mixture import Architecture, Batch, forward, posterior
 from expertree.core.tree import Tree
 from expertree.engine.blocks import LocalBlocks
 from expertree.solvers.em import shapes
-from expertree.solvers.em.climb import begin, climb
+from expertree.solvers.em.iteration import begin, run_em
 from expertree.solvers.em.problem import Problem
 
 M = 30
@@ -51,10 +51,9 @@ def problems(draw, family):
     layout = Layout(model, 2, draw(st.sampled_from([(), (1,)])))
     batch = Batch(
         rng.normal(size=(2, M)),
-        TARGETS[family](rng),
+        f.Response(TARGETS[family](rng), np.full((1, M), 5.0) if family == f.Binomial() else None),
         draw(st.sampled_from([None, rng.uniform(0.5, 2, M)])),
         draw(st.sampled_from([None, rng.normal(0, 0.2, (1, M))])),
-        np.full((1, M), 5.0) if family == f.Binomial() else None,
     )
     bounds = draw(st.sampled_from([None, np.array([0, 1, 4, 9, 10, 12, 20, 23, M])]))
     block = Block.of(batch, model.expert_inputs, model.gate_inputs, bounds)
@@ -82,7 +81,10 @@ def test_likelihood_gradient_and_information_agree_with_the_forward_pass(family,
     np.testing.assert_allclose(layout.vector(layout.params(theta)), theta)
 
     values = forward(layout.model, layout.params(theta), batch)
-    log_p, weight = family.log_density(values.z, values.s, batch.Y), batch.weight
+    log_p, weight = (
+        family.given(batch.response).log_density(values.z, values.s, batch.Y),
+        batch.weight,
+    )
     weight = np.ones(M) if weight is None else weight
     if block.bounds is None:
         expected = weight @ posterior(values.log_prior, log_p)[0]
@@ -108,7 +110,7 @@ def test_the_objective_never_falls(family, data):
     problem, theta, _ = data.draw(problems(family))
     run = begin(problem, theta[None])
     history = [run.point.objective[0]]
-    climb(problem, run, 25, watch=lambda run: history.append(run.point.objective[0]))
+    run_em(problem, run, 25, watch=lambda run: history.append(run.point.objective[0]))
     assert (np.diff(history) >= 0).all()
     assert history[-1] > history[0]
 
@@ -116,13 +118,13 @@ def test_the_objective_never_falls(family, data):
 def test_acceleration_converges_where_plain_em_is_still_crawling():
     rng = np.random.default_rng(0)
     y = rng.normal(size=(1, 3000)) + 1.8 * rng.integers(2, size=3000)
-    block = Block.of(Batch(np.zeros((0, 3000)), y), None, None)
+    block = Block.of(Batch(np.zeros((0, 3000)), f.Response(y)), None, None)
     layout = Layout(Architecture(Tree.of(2), f.Normal()), 0)
     problem = Problem(
         layout, Prior(0, Baseline.of(f.Normal(), block)), LocalBlocks([block]), 3000, block
     )
     theta = np.array([[-1.0, 1.5, 0, 0, 1]])
-    run = climb(problem, begin(problem, theta), 60)
+    run = run_em(problem, begin(problem, theta), 60)
     for _ in range(200):
         theta = problem.m_step(theta, problem.newton_step(problem.evaluate(theta)))
     assert run.converged[0]

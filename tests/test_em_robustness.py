@@ -12,8 +12,7 @@ from test_linear import regimes
 
 from expertree import HMEClassifier, HMERegressor
 from expertree.engine import xla
-from expertree.estimators import streams
-from expertree.solvers.em import climb
+from expertree.solvers.em import data, iteration
 from expertree.store import checkpoint
 
 
@@ -25,8 +24,8 @@ class Killed(BaseException):
 @pytest.mark.parametrize("arguments", [{"max_experts": 3}, {"tree": 3}, {"tree": 3, "n_init": 1}])
 def test_a_killed_fit_resumes_to_the_same_model(arguments, sample_rows, tmp_path, monkeypatch):
     X, y, _ = regimes(400, 3, noise=1.2)
-    iterate, path, arguments = climb.iterate, tmp_path / "fit.ckpt", {"n_init": 4, **arguments}
-    monkeypatch.setattr(streams, "SAMPLE_ROWS", sample_rows)
+    iterate, path, arguments = iteration.iterate, tmp_path / "fit.ckpt", {"n_init": 4, **arguments}
+    monkeypatch.setattr(data, "SAMPLE_ROWS", sample_rows)
 
     def fit(kill_at=None, **more):
         """The model, and how many iterations it took."""
@@ -37,7 +36,7 @@ def test_a_killed_fit_resumes_to_the_same_model(arguments, sample_rows, tmp_path
                 raise Killed
             return iterate(*arguments)
 
-        monkeypatch.setattr(climb, "iterate", counted)
+        monkeypatch.setattr(iteration, "iterate", counted)
         return HMERegressor(**arguments, random_state=0, **more).fit(X, y), next(calls)
 
     def write_at_once(self, progress, offer=checkpoint.Checkpoint.offer):

@@ -12,9 +12,11 @@ from typer.testing import CliRunner
 
 from expertree import HMEClassifier, HMERegressor, MLPClassifier, MLPRegressor, load
 from expertree.cli import app, long_parquet
+from expertree.data import sources
+from expertree.data.dataset import Dataset
+from expertree.data.profile import profile_of
 from expertree.engine.cluster import DaskBlocks
-from expertree.estimators import linear_streams, linear_tables, parts, streams
-from expertree.solvers.em import climb, search
+from expertree.solvers.em import data, iteration, search
 
 N = 6000
 
@@ -22,11 +24,10 @@ N = 6000
 @pytest.fixture(autouse=True)
 def small_parts(monkeypatch):
     """Make a small table behave like one that does not fit in memory."""
-    monkeypatch.setattr(streams, "SAMPLE_ROWS", 1000)
-    monkeypatch.setattr(linear_tables, "BLOCK_ROWS", 1000)
-    monkeypatch.setattr(parts, "PART_CELLS", 8000)
-    for module in (linear_tables, linear_streams):
-        monkeypatch.setattr(module, "KEPT_BYTES", 0)
+    monkeypatch.setattr(data, "SAMPLE_ROWS", 1000)
+    monkeypatch.setattr(data, "BLOCK_ROWS", 1000)
+    monkeypatch.setattr(sources, "PARTITION_CELLS", 8000)
+    monkeypatch.setattr(data, "KEPT_BYTES", 0)
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +54,7 @@ def assert_same(fitted, expected):
     assert fitted.log_likelihood_ == pytest.approx(expected.log_likelihood_, rel=1e-7)
     assert fitted.term_names_ == expected.term_names_
     assert fitted.target_names_ == ["y"]
-    np.testing.assert_array_equal(fitted.encoder_.high, expected.encoder_.high)
+    np.testing.assert_array_equal(fitted.model_.encoder.high, expected.model_.encoder.high)
     for column in ("estimate", "std_error"):
         actual = fitted.coef_table()[column]
         np.testing.assert_allclose(actual, expected.coef_table()[column], atol=1e-3)
@@ -75,14 +76,14 @@ def test_a_class_that_the_sample_misses_is_still_known(table):
 
 def test_a_bad_row_deep_in_a_file_is_named(table):
     frame = table.select("x", y=pl.when(pl.int_range(N) == 5000).then(-1).otherwise(1)).lazy()
-    with pytest.raises(ValueError, match=r"part that starts at row 4,000.*such as -1"):
+    with pytest.raises(ValueError, match=r"partition that starts at row 4,000.*such as -1"):
         HMERegressor(1, family="poisson").fit(frame, "y")
     with pytest.raises(ValueError, match=r"no columns named \['z'\]"):
         HMERegressor(1).fit(frame, "z")
 
 
 def test_a_memory_mapped_array_is_never_copied(tmp_path, monkeypatch):
-    monkeypatch.setattr("expertree.tables.encoding.SAMPLE_CELLS", 50_000)
+    monkeypatch.setattr("expertree.data.profile.SAMPLE_CELLS", 50_000)
     rng = np.random.default_rng(0)
     np.save(tmp_path / "X.npy", rng.normal(size=(100_000, 30)))
     X = np.load(tmp_path / "X.npy", mmap_mode="r")
@@ -97,17 +98,17 @@ def test_a_memory_mapped_array_is_never_copied(tmp_path, monkeypatch):
     np.testing.assert_allclose(fitted.coef_[0], expected[:-1], atol=1e-9)
 
 
-@pytest.mark.parametrize("kind", ["array", "parquet", "dask"])
+@pytest.mark.parametrize("kind", ["parquet", "dask"])
 def test_every_kind_of_table_gives_its_rows_in_order(kind):
     X = np.arange(3.0 * N).reshape(N, 3)
-    given = X if kind == "array" else pl.LazyFrame(X)
+    given = pl.LazyFrame(X)
     if kind == "dask":
         given = pytest.importorskip("dask.array").from_array(X, chunks=((2500, 0, 3500), 1))
-    table = streams.streamed_table(streams.Chunk(given, -X[:, 0]))
-    chunks = list(table.each(lambda chunk: np.c_[np.asarray(chunk.X), chunk.y]))
+    table = Dataset.of(given, -X[:, 0])
+    chunks = list(table.map(lambda chunk: np.c_[np.asarray(chunk.X), chunk.y]))
     assert len(chunks) > 1
     np.testing.assert_array_equal(np.concatenate(chunks), np.c_[X, -X[:, 0]])
-    assert np.nanmax(table.survey(False).values) == X.max()
+    assert np.nanmax(profile_of(table, False).high) == X.max()
 
 
 def test_the_model_does_not_depend_on_n_jobs(table):
@@ -156,13 +157,13 @@ def test_dask_workers_give_the_same_fit_though_one_is_lost(table, in_memory, clu
 
 def test_restarts_run_on_the_workers_under_joblibs_dask_backend(table, cluster, monkeypatch):
     X, y = table.drop("y")[:800], table["y"][:800]
-    expected, threads, alone = model().fit(X, y), set(), climb.iterate
+    expected, threads, alone = model().fit(X, y), set(), iteration.iterate
 
     def iterate(*arguments):
         threads.add(threading.current_thread())
         return alone(*arguments)
 
-    monkeypatch.setattr(climb, "iterate", iterate)
+    monkeypatch.setattr(iteration, "iterate", iterate)
     monkeypatch.setattr(search, "CLUSTER_FROM_COST", 0)
     with joblib.parallel_config(backend="dask"):
         assert_same(model().fit(X, y), expected)

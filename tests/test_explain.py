@@ -3,10 +3,12 @@
 import copy
 import datetime as dt
 import re
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 import pytest
+from helpers import schema_of, values_of
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import r2_score
 
@@ -14,7 +16,6 @@ from expertree import HMEClassifier, HMERegressor, NeuralHMERegressor, load
 from expertree.explain import rules
 from expertree.explain.equations import few_terms
 from expertree.explain.words import percent
-from expertree.tables.columns import Schema
 
 TINY = {"optimizer": "adam", "embedding": False, "learning_rate": 0.03, "early_stopping": False}
 
@@ -44,8 +45,10 @@ def ensemble():
 
 def rules_for(frame, chosen, n_leaves):
     """The rules that are found for the `chosen` rows, and the rows that they name."""
-    schema, chosen = Schema.of(frame), np.asarray(chosen)
-    variables = rules.variables_of(schema.columns, schema.values(frame), list(range(frame.width)))
+    schema, chosen = schema_of(frame), np.asarray(chosen)
+    variables = rules.variables_of(
+        schema.columns, values_of(schema, frame), list(range(frame.width))
+    )
     *_, leaves = rules.partitions(variables, 1.0 * chosen[:, None], np.ones(len(frame)), n_leaves)
     found = rules.shortened([leaf for leaf in leaves if chosen[leaf.holds].mean() > 0.5])
     return sorted(map(str, found)), np.any([leaf.holds for leaf in found], axis=0)
@@ -176,16 +179,17 @@ def test_the_pieces_of_a_gentle_curve_are_one_regime_unless_their_spreads_differ
 
 
 def test_conditions_on_one_column_are_joined_wherever_they_were_found():
-    schema = Schema.of(X)
-    first, second = (rules.variables_of(schema.columns, schema.values(X), [0])[0] for _ in "ab")
+    schema = schema_of(X)
+    first, second = (rules.variables_of(schema.columns, values_of(schema, X), [0])[0] for _ in "ab")
     sides = first.sides_of_threshold(30)[1], second.sides_of_threshold(60)[0]
     assert str(rules.Leaf.of(sides, len(X))) == "30 < heat ≤ 60"
 
 
 def test_a_model_that_is_mostly_linear_says_so_before_it_names_regimes(ensemble):
-    tree, model = ensemble.ensemble_[0], copy.copy(ensemble)
+    tree, model = ensemble.model_.trees[0], copy.copy(ensemble)
     plain = NeuralHMERegressor(1, expert_layers=(), n_members=1, max_epochs=1, **TINY).fit(X, y)
-    model.ensemble_ = tree._replace(weight=0.1), plain.ensemble_[0]._replace(weight=0.9)
+    trees = tree._replace(weight=0.1), plain.model_.trees[0]._replace(weight=0.9)
+    model._keep(replace(model._fitted, model=replace(model.model_, trees=trees)))
     assert "Regimes\n  The model is mostly linear: its trees have 10%" in str(model.explain(X))
 
 

@@ -36,6 +36,8 @@ def test_density_mean_and_marginal_equal_scipy(family, seed):
     z, s = scores(family, rng)
     oracle = ORACLES[family](z[0], None if s is None else s[0])
     y = oracle.ppf(rng.uniform(0.05, 0.95, (1, M)))
+    if isinstance(family, f.Binomial):
+        family, s = family.given(f.Response(y, s[0])), None
     log_p = oracle.logpmf(y) if family.discrete else oracle.logpdf(y)
     marginal = family.marginal(z, s)
 

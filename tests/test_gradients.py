@@ -21,6 +21,7 @@ from expertree.core.families import (
     NegativeBinomial,
     Normal,
     Poisson,
+    Response,
     StudentT,
 )
 from expertree.core.initialize import random_embedding, random_params
@@ -73,7 +74,7 @@ def problems(draw):
     params = map_arrays(lambda array: rng.normal(0, 0.3, array.shape), params)
     masks = [2.0 * rng.integers(2, size=(model.tree.n_leaves, n, N_SAMPLES)) for n in hidden]
     X, weight = rng.normal(size=(N_INPUTS, N_SAMPLES)), rng.uniform(0, 2, N_SAMPLES)
-    batch = Batch(X, TARGETS[family](rng), draw(st.sampled_from([weight, None])))
+    batch = Batch(X, Response(TARGETS[family](rng)), draw(st.sampled_from([weight, None])))
     return model, params, batch, draw(st.sampled_from([masks, []]))
 
 
@@ -83,10 +84,10 @@ def test_each_familys_gradients_equal_autodiff_on_numpy_and_jax(family):
     y = TARGETS[family](rng)
     z, d_mean = rng.normal(size=(2, 5, *y.shape))
     s = rng.normal(-0.7, 0.8, (5, family.n_dispersion, N_SAMPLES))
-    trials = rng.integers(5, 9, (1, 1, N_SAMPLES)) * 1.0 if family == Binomial() else None
+    family = family.given(Response(y, rng.integers(5, 9, (1, N_SAMPLES)) * 1.0))
 
     def by_hand(z, s, y):
-        s = s if family.n_dispersion else trials
+        s = s if family.n_dispersion else None
         pairs = family.gradient(z, s, y), family.mean_backward(z, s, d_mean)
         values = -family.log_density(z, s, y).sum(), (d_mean * family.mean(z, s)).sum()
         return values, pairs

@@ -16,7 +16,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import expertree
 from expertree import HMEClassifier, HMERegressor, Tree
 from expertree.core.families import Family, StudentT
-from expertree.solvers.em import climb
+from expertree.solvers.em import iteration
 
 DATA = Path(__file__).parents[1] / "examples" / "data"
 
@@ -116,7 +116,7 @@ def test_single_iterations_continue_exactly_even_through_a_file(tmp_path):
             model = expertree.load(tmp_path / "model.npz")
     np.testing.assert_array_equal(model.coef_, whole.coef_)
     assert model.summary() == whole.summary()
-    with pytest.raises(ValueError, match="has changed"):
+    with pytest.raises(ValueError, match="tree changed"):
         model.set_params(tree=3).fit(X, y)
 
 
@@ -221,14 +221,14 @@ def test_exact_pieces_are_fitted_exactly():
 @pytest.mark.parametrize("tree", ["auto", 3])
 def test_ctrl_c_leaves_the_best_model_so_far(tree, monkeypatch):
     X, y, _ = regimes(400, 3)
-    calls, iterate = itertools.count(45, -1), climb.iterate
+    calls, iterate = itertools.count(45, -1), iteration.iterate
 
     def interrupted(*arguments):
         if not next(calls):
             raise KeyboardInterrupt
         return iterate(*arguments)
 
-    monkeypatch.setattr(climb, "iterate", interrupted)
+    monkeypatch.setattr(iteration, "iterate", interrupted)
     model = HMERegressor(tree, random_state=0)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)

@@ -4,10 +4,9 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from helpers import encoder_of, values_of
 
 from expertree import HMEClassifier, HMERegressor, NeuralHMERegressor, load, read_table
-from expertree.tables.columns import Schema
-from expertree.tables.encoding import Encoder
 
 TINY = {"tree": 1, "expert_layers": (), "embedding": False, "n_members": 1, "max_epochs": 2}
 TINY |= {"optimizer": "adam", "early_stopping": False, "random_state": 0}
@@ -62,9 +61,10 @@ def test_balanced_classes_count_a_weight_as_repeated_rows():
 
 def test_new_values_are_outside_the_range_after_rare_labels_or_only_gaps():
     known = pl.DataFrame({"label": ["a", "a", "b", "b", "rare"], "empty": [np.nan] * 5})
-    schema = Schema.of(known, max_levels=10)
-    encoder = Encoder.fit(schema, schema.values(known), "robust")
-    new = schema.values(pl.DataFrame({"label": ["a", "new", None], "empty": [None, None, 1.0]}))
+    encoder = encoder_of(known, "robust", max_levels=10)
+    new = values_of(
+        encoder.schema, pl.DataFrame({"label": ["a", "new", None], "empty": [None, None, 1.0]})
+    )
     assert encoder.outside_range(new).tolist() == [[False, False], [True, False], [False, True]]
 
 
@@ -77,13 +77,11 @@ def test_one_position_chooses_a_column():
     ("call", "message"),
     [
         (lambda: HMERegressor(1, expert_features=[True, False]).fit(X, y), "not by True and False"),
-        (lambda: HMERegressor(1).fit(X, "u"), "y must hold a value for each row"),
-        (lambda: NeuralHMERegressor().fit(X, "u"), "y must hold a value for each row"),
-        (lambda: HMERegressor(1).fit(X, y, "v"), "sample_weight must hold a number"),
+        (lambda: HMERegressor(1).fit(X, 3), "y must hold a value for each row"),
+        (lambda: NeuralHMERegressor().fit(X, "z"), "no columns named .*z.* to take y from"),
+        (lambda: HMERegressor(1).fit(X, y, ["one"] * len(y)), "sample_weight must hold a number"),
         (lambda: HMERegressor(1).fit(X, np.arange(60).astype("M8[D]")), "dates or durations"),
         (lambda: HMEClassifier(1, class_weight={0: 0, 1: 0}).fit(X, 1 * (y > 0)), "not all 0"),
-        (lambda: HMERegressor(1).fit(X, y).predict_distribution("a.parquet"), "in memory"),
-        (lambda: NeuralHMERegressor().partial_fit("a.parquet", "y"), "in memory"),
     ],
 )
 def test_a_slip_is_named(call, message):

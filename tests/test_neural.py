@@ -21,9 +21,10 @@ from expertree import (
     load,
     nll_scorer,
 )
+from expertree.core.families import Response
 from expertree.engine.rows import Rows
-from expertree.estimators.folds import choose_folds
-from expertree.solvers.roughness import detail_frequencies
+from expertree.solvers.sgd.data import default_folds, given_folds
+from expertree.solvers.sgd.roughness import detail_frequencies
 
 # Each new shape is compiled, so most tests share this model and one input column.
 SMALL = {"tree": 3, "expert_layers": (16,), "gate_layers": (16,), "n_members": 2, "random_state": 0}
@@ -223,10 +224,11 @@ def test_only_an_input_with_fine_detail_gets_fast_waves():
 @pytest.mark.parametrize("how", ["groups", "time"])
 def test_held_out_rows_keep_groups_whole_and_come_later_in_time(how):
     order = np.arange(300.0)[:, None]
-    groups, cv = (order[:, 0] // 10, None) if how == "groups" else (None, TimeSeriesSplit(5))
-    folds = choose_folds(
-        Rows(order, order), order, None, groups, cv, False, np.random.default_rng(0)
-    )
+    rows = Rows(order, Response(order), group=np.arange(300) // 10)
+    if how == "groups":
+        folds = default_folds(rows, False, np.random.default_rng(0))
+    else:
+        folds = given_folds(rows, list(TimeSeriesSplit(5).split(order)))
     assert len(folds) == 3
     for train, held_out in folds:
         assert not set(train // 10) & set(held_out.X[:, 0] // 10)

@@ -10,11 +10,12 @@ import pytest
 from test_neural import PLAIN, SMALL, line
 
 from expertree import NeuralHMEClassifier, NeuralHMERegressor
+from expertree.core.families import Response
 from expertree.engine import pages
 from expertree.engine.rows import Rows
-from expertree.estimators import neural_base
-from expertree.solvers.committee import Job
-from expertree.solvers.minibatch import Learner
+from expertree.solvers.sgd import data
+from expertree.solvers.sgd.ensemble import Job
+from expertree.solvers.sgd.minibatch import Trainer
 from expertree.store import checkpoint
 
 
@@ -23,8 +24,8 @@ class Killed(BaseException):
 
 
 def fit_until(model, X, y, n_calls, error, monkeypatch):
-    """Fit, and raise `error` in place of one learner's round."""
-    advance, calls = Learner.advance, iter(range(n_calls))
+    """Fit, and raise `error` in place of one trainer's round."""
+    advance, calls = Trainer.advance, iter(range(n_calls))
 
     def advance_or_fail(*arguments):
         if next(calls, None) is None:
@@ -32,7 +33,7 @@ def fit_until(model, X, y, n_calls, error, monkeypatch):
         advance(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Learner, "advance", advance_or_fail)
+        patch.setattr(Trainer, "advance", advance_or_fail)
         with pytest.raises(error):
             model.fit(X, y)
 
@@ -54,8 +55,8 @@ def test_a_killed_fit_resumes_to_the_same_model(n_calls, tmp_path, monkeypatch):
 
     with pytest.raises(ValueError, match="other data or arguments"):
         NeuralHMERegressor(**arguments, checkpoint=path).fit(X, y + X[:, 0])
-    advance, calls = Learner.advance, []
-    monkeypatch.setattr(Learner, "advance", lambda *a: calls.append(advance(*a)))
+    advance, calls = Trainer.advance, []
+    monkeypatch.setattr(Trainer, "advance", lambda *a: calls.append(advance(*a)))
     resumed = NeuralHMERegressor(**arguments, checkpoint=path).fit(X, y)
     n_resumed = len(calls)
     whole = NeuralHMERegressor(**arguments).fit(X, y)
@@ -98,9 +99,9 @@ def test_a_fit_lets_go_of_its_rows_without_the_cycle_collector():
 
 def test_pages_hold_every_row_once_and_each_spans_a_sorted_table(tmp_path, monkeypatch):
     monkeypatch.setattr(pages, "PAGE_ROWS", 1000)
-    book = pages.Pages(str(tmp_path), 5000, 1, np.random.default_rng(0))
+    book = pages.Pages(str(tmp_path), pages.count_pages(5000, 1), np.random.default_rng(0))
     for part in np.array_split(np.arange(5000.0)[:, None], 7):
-        book.deal(Rows(part, -part))
+        book.add(Rows(part, Response(-part)))
     read = [book[n] for n in range(len(book))]
     assert sorted(np.concatenate([page.X[:, 0] for page in read])) == list(range(5000))
     assert [page.X.mean() for page in read] == pytest.approx([2500] * 5, abs=50)
@@ -110,7 +111,7 @@ def test_pages_hold_every_row_once_and_each_spans_a_sorted_table(tmp_path, monke
 @pytest.mark.parametrize("source", ["parquet", "memory map"])
 def test_a_sorted_table_is_learned_from_its_pages(source, tmp_path, monkeypatch):
     monkeypatch.setattr(pages, "PAGE_ROWS", 1500)
-    monkeypatch.setattr(neural_base, "CELLS_IN_MEMORY", 100)
+    monkeypatch.setattr(data, "CELLS_IN_MEMORY", 100)
     read, get = set(), pages.Pages.__getitem__
     monkeypatch.setattr(pages.Pages, "__getitem__", lambda self, n: read.add(n) or get(self, n))
     X, y = line(6000)
@@ -126,12 +127,12 @@ def test_a_sorted_table_is_learned_from_its_pages(source, tmp_path, monkeypatch)
     assert read == {0, 1, 2, 3}
 
 
-def test_options_that_need_the_whole_table_are_refused_for_one_in_parts():
-    table = pl.LazyFrame({"x": [1.0, 2.0, 3.0], "y": [0, 1, 0]})
-    with pytest.raises(ValueError, match="cv and groups need"):
-        NeuralHMERegressor(cv=2).fit(table, "y")
-    with pytest.raises(ValueError, match="class_weight as a dict"):
-        NeuralHMEClassifier(class_weight="balanced").fit(table, "y")
+def test_a_small_table_in_partitions_gives_the_model_that_it_gives_in_memory():
+    X, y = line()
+    table = pl.DataFrame(X).with_columns(y=y > 1)
+    model = NeuralHMEClassifier(**PLAIN | {"max_epochs": 3}, cv=2, class_weight="balanced")
+    expected = model.fit(table, "y").predict_proba(table)
+    np.testing.assert_array_equal(model.fit(table.lazy(), "y").predict_proba(table), expected)
 
 
 def test_members_on_a_dask_cluster_give_the_local_model():

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from expertree import read_table
-from expertree.tables import delimited
+from expertree.io import delimited
 
 HEADER = ["day", "city", "member", "price", "change", "y"]
 ROWS = [

@@ -23,7 +23,8 @@ def test_a_released_model_gives_the_answers_that_it_gave(name, is_saved_again, t
     found = answers(name, model)
     for key, expected in EXPECTED.items():
         case, question = key.split("/")
-        if case == name and question != "continued":
+        is_neural_only = question == "contraction_" and name.startswith("linear")
+        if case == name and question != "continued" and not is_neural_only:
             np.testing.assert_allclose(found[question], expected, 1e-6, 1e-9, err_msg=question)
 
 
@@ -51,3 +52,10 @@ def test_a_released_command_line_model_reads_its_file_as_it_did(kind, tmp_path):
 def test_a_released_agent_has_its_values(name, states):
     expected = json.loads((FOLDER / "agent_values.json").read_text())[name]
     np.testing.assert_allclose(load(FOLDER / f"{name}.npz").value(states), expected, 1e-9)
+
+
+def test_going_on_drops_a_calibration_that_was_made_for_the_old_weights():
+    model = load(FOLDER / "neural_contracted.npz")
+    assert model.contraction_ < 1
+    mean_after_more_rows("neural_contracted", model)
+    assert model.contraction_ == 1

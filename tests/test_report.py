@@ -11,8 +11,8 @@ from sklearn.linear_model import LinearRegression
 
 from expertree import HMEClassifier, HMERegressor, load
 from expertree.cli import main
-from expertree.estimators.explaining import comparison_of, comparison_on
-from expertree.tables.labelled import Labelled
+from expertree.data.dataset import Dataset
+from expertree.estimators.comparison import comparison_of, comparison_on
 
 NAMES = ["<script>alert(1)</script>", "size [kg]", "$x$"]
 LABELS = ["=1+1", "</svg><img src=x>", "\x1b[31mred"]
@@ -108,7 +108,7 @@ def test_the_comparison_is_of_fits_that_never_saw_the_held_out_rows():
     numbers, held_out = X.select(NAMES[:2]), np.arange(len(X)) >= 120
     shifted = y + 1000 * held_out  # A fit that saw these rows would come closer to them.
     model = HMERegressor(2, n_init=1, random_state=0).fit(numbers, shifted)
-    found = comparison_on(model, Labelled(numbers, shifted, {}), held_out, refit=True)
+    found = comparison_on(model, Dataset.of(numbers, shifted), held_out, refit=True)
     plain = LinearRegression().fit(numbers[:120], y[:120]).predict(numbers[120:])
     expected = np.sqrt(np.mean((shifted[120:].to_numpy() - plain) ** 2))
     assert found.linear["rmse"] == pytest.approx(expected, rel=1e-4)
@@ -116,7 +116,7 @@ def test_the_comparison_is_of_fits_that_never_saw_the_held_out_rows():
 
 
 def test_the_verdict_owns_up_to_a_tie_and_to_a_loss():
-    rows = Labelled(X, y, {})
+    rows = Dataset.of(X, y)
     assert "no better" in comparison_of(HMERegressor(1).fit(X, y), rows, False).verdict
     blind = HMERegressor(1, expert_features=[]).fit(X, y)
     assert "loses to" in comparison_of(blind, rows, True).verdict
@@ -124,7 +124,7 @@ def test_the_verdict_owns_up_to_a_tie_and_to_a_loss():
 
 def test_a_large_table_is_scored_on_five_thousand_of_its_rows():
     many, target = table(12_000)
-    found = comparison_of(HMERegressor(1).fit(X, y), Labelled(many, target, {}), True)
+    found = comparison_of(HMERegressor(1).fit(X, y), Dataset.of(many, target), True)
     assert re.findall(r"[\d,]{5}", found.method) == ["5,000", "7,000"]
 
 
@@ -133,7 +133,7 @@ def test_a_report_on_counts_passes_the_offset_to_both_models():
     x, offset = rng.normal(size=(200, 1)), rng.uniform(0, 5, 200)
     counts = rng.poisson(np.exp(offset + 0.3 * x[:, 0]))
     model = HMERegressor(1, family="poisson").fit(x, counts, offset=offset)
-    found = comparison_of(model, Labelled(x, counts, {"offset": offset}), False)
+    found = comparison_of(model, Dataset.of(x, counts, offset=offset), False)
     assert found.linear["r2"] > 0.9
     assert found.model["nll"] == pytest.approx(found.linear["nll"])
 

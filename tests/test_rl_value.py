@@ -11,6 +11,7 @@ import expertree
 from expertree import Tree
 from expertree.rl import ValueFunction
 from expertree.store import archive
+from expertree.store.codecs import VALUE
 
 
 def small(**settings):
@@ -204,9 +205,9 @@ def test_a_copy_from_the_middle_of_an_episode_learns_on_identically(tmp_path):
 
 @pytest.mark.parametrize("damage", [lambda w: w[1:], lambda w: w * np.nan])
 def test_damaged_weights_are_refused_on_loading(tmp_path, damage):
-    record = small().to_record()
+    record = small()._to_record()
     record["memory"][0] = damage(record["memory"][0])
-    archive.write(tmp_path / "q.npz", "ValueFunction", record)
+    archive.write(tmp_path / "q.npz", "ValueFunction", {"state": VALUE.write(record)})
     with pytest.raises(ValueError, match=r"Cannot load .* weights"):
         expertree.load(tmp_path / "q.npz")
 
@@ -239,11 +240,11 @@ def test_bad_input_is_refused_by_name_and_changes_nothing(call, message):
     function = small(bounds=None)
     function.begin([0, 0])
     wander(function, 5)
-    before = function.to_record()
+    before = function._to_record()
     with pytest.raises(ValueError, match=message):
         call(function)
     for part in ("memory", "progress"):
-        np.testing.assert_equal(function.to_record()[part], before[part])
+        np.testing.assert_equal(function._to_record()[part], before[part])
 
 
 @pytest.mark.parametrize(

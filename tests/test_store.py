@@ -45,10 +45,8 @@ def rewrite(path, change):
 
 
 def weights_entry(header):
-    member = dict(dict(header["contents"]["dict"])["fitted"]["dict"])["ensemble_"]["tuple"][0][
-        "fields"
-    ]
-    return str(member["params"]["fields"]["experts"]["tuple"][0]["fields"]["weight"]["array"])
+    member = header["contents"]["fit"]["model"]["trees"][0]
+    return str(member["params"]["experts"][0]["weight"]["array"])
 
 
 def test_a_reloaded_model_is_the_same_model(model, path):
@@ -100,7 +98,7 @@ def test_a_failed_save_leaves_the_old_file_whole(model, path, monkeypatch):
 def test_a_process_killed_while_saving_leaves_the_old_file_whole(path):
     before = path.read_bytes()
     script = (
-        "import os, sys; from expertree.store.atomic import replacing\n"
+        "import os, sys; from expertree.io.atomic import replacing\n"
         "with replacing(sys.argv[1]) as file: file.write(b'half'); file.flush(); os._exit(9)"
     )
     assert subprocess.run([sys.executable, "-c", script, path]).returncode == 9
@@ -112,7 +110,10 @@ def test_a_process_killed_while_saving_leaves_the_old_file_whole(path):
     [
         (lambda header, _: header.update(version=99), "format version 99"),
         (lambda header, _: header.update(kind="os.system"), "unknown kind"),
-        (lambda header, _: header.update(contents={"record": "Popen", "fields": {}}), "'Popen'"),
+        (
+            lambda header, _: header["contents"]["fit"]["model"].update(family={"own": "Popen"}),
+            "'Popen'",
+        ),
         (lambda header, arrays: arrays[weights_entry(header)].fill(np.nan), "not all finite"),
         (
             lambda header, arrays: arrays.update({weights_entry(header): np.ones((2, 3, 99))}),

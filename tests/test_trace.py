@@ -71,7 +71,7 @@ def test_the_classic_model_follows_its_formulas_and_takes_their_step():
         early_stopping=False,
         n_members=1,
     ).set_params(expert_layers=(), learning_rate=0.5, max_epochs=20, random_state=0)
-    before = model.fit(X, y).ensemble_[0].params
+    before = model.fit(X, y).model_.trees[0].params
     (W, b), (V, c) = before.experts[0], before.gates[0]
 
     y_ij = (W @ X.T + b).reshape(2, 2, m)
@@ -95,7 +95,7 @@ def test_the_classic_model_follows_its_formulas_and_takes_their_step():
             np.testing.assert_allclose(actual, wanted, atol=1e-12)
     np.testing.assert_allclose([e.dE_dy[0] for e in found.experts], dE_dy.reshape(4, m), atol=1e-12)
 
-    after = model.partial_fit(X, y).ensemble_[0].params
+    after = model.partial_fit(X, y).model_.trees[0].params
     dE_dy, dE_ds = dE_dy.reshape(4, 1, m), np.vstack([dE_ds_i, *dE_ds_ij])
     for (new_W, new_b), old_W, old_b, d in [
         (after.experts[0], W, b, dE_dy),

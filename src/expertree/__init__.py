@@ -12,11 +12,12 @@ _EXPORTS = {
     "NeuralHMEClassifier": "estimators.neural",
     "NeuralHMERegressor": "estimators.neural",
     "Tree": "core.tree",
+    "check_family": "explain.family_check",
     "check_gradients": "explain.gradient_check",
     "crps_scorer": "estimators.scorers",
     "load": "loading",
     "nll_scorer": "estimators.scorers",
-    "read_table": "tables.reading",
+    "read_table": "io.reading",
     "trace": "explain.tracing",
 }
 

@@ -2,18 +2,52 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from expertree.arguments import Seed
 from expertree.core import summaries
 from expertree.core.arrays import map_arrays
 from expertree.core.ensemble import Components
 from expertree.core.families import Family
+from expertree.data.dataset import column_names
+from expertree.data.targets import ClassTarget, NumericTarget, Target
+from expertree.docstrings import documented, shared
 from expertree.engine.threads import map_threads, row_blocks
-from expertree.tables.targets import ClassTarget, NumericTarget
+
+T = TypeVar("T")
 
 BLOCK_CELLS = 2**16
+"""Components × rows that are summarised at once, so that temporaries stay in the cache."""
+
+_DOCS = shared("""
+[at_y]
+Parameters
+----------
+y : array-like or scalar
+    A value for each row, or one for all.
+
+Returns
+-------
+ndarray
+[draws]
+Parameters
+----------
+n_samples : int, default=1
+    The draws for each row.
+random_state : int or Generator, default=None
+    The seed.
+
+Returns
+-------
+ndarray of shape (n_rows, n_samples)
+""")
+
+
+def _documented(target: T) -> T:
+    return documented(target, _DOCS)
 
 
 class _Mixtures:
@@ -22,16 +56,16 @@ class _Mixtures:
     def __init__(
         self,
         family: Family,
-        parts: Components,
-        target: Any,
+        mixture: Components,
+        target: Target,
         members: Sequence[int],
         n_jobs: int | None = None,
     ) -> None:
         self._target = target
-        self._family, self._parts, self._members, self._n_jobs = family, parts, members, n_jobs
+        self._family, self._mixture, self._members, self._n_jobs = family, mixture, members, n_jobs
 
     def __len__(self) -> int:
-        return self._parts.z.shape[2]
+        return self._mixture.z.shape[2]
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {len(self)} rows, {sum(self._members)} components each>"
@@ -40,12 +74,12 @@ class _Mixtures:
         """`function(family, components, *arrays)` in blocks. Rows are last in, and first out."""
 
         def run(block: slice) -> np.ndarray:
-            log_weight, z, s = map_arrays(lambda a: a[..., block].astype(float), self._parts)
-            log_weight -= np.log(np.exp(log_weight).sum(axis=0))  # Undo single-precision rounding.
-            parts = Components(log_weight, z, s)
-            return function(self._family, parts, *(array[..., block] for array in arrays))
+            mixture = map_arrays(lambda a: a[..., block].astype(float), self._mixture)
+            log_total = np.log(np.exp(mixture.log_weight).sum(axis=0))
+            mixture.log_weight[...] -= log_total  # Undo single-precision rounding.
+            return function(self._family, mixture, *(array[..., block] for array in arrays))
 
-        blocks = row_blocks(len(self), 1 + BLOCK_CELLS // self._parts.z[..., 0].size)
+        blocks = row_blocks(len(self), 1 + BLOCK_CELLS // self._mixture.z[..., 0].size)
         return np.moveaxis(np.concatenate(map_threads(run, blocks, self._n_jobs), axis=-1), -1, 0)
 
     def _check_rows(self, Y: np.ndarray) -> np.ndarray:
@@ -65,7 +99,24 @@ class Distribution(_Mixtures):
 
     _target: NumericTarget
 
+    def parameters(self) -> dict[str, np.ndarray]:
+        """Each component's "weight", and the family's named parameters, such as "mu" and "sigma".
+
+        Returns
+        -------
+        dict of ndarray of shape (n_rows, n_components)
+            In the user's units, with a last axis of targets if there are several.
+        """
+        (log_weight, z, s, _), target = self._mixture, self._target
+        found = {"weight": np.exp(log_weight.T, dtype=float)}
+        for (name, _, unit), values in self._family.parameters(z, s):
+            values = np.broadcast_to(values, z.shape).transpose(2, 0, 1).astype(float)
+            values = values * (target.spread if unit else 1) + target.center * (unit == "location")
+            found[name] = target.shaped(values)
+        return found
+
     def mean(self) -> np.ndarray:
+        """The expected value."""
         return self._target.decode(self._each_row(summaries.mean))
 
     def var(self) -> np.ndarray:
@@ -74,6 +125,7 @@ class Distribution(_Mixtures):
         return noise + disagreement
 
     def std(self) -> np.ndarray:
+        """The root of `var`."""
         variance = self._each_row(partial(summaries.variance_parts, members=self._members))
         return self._target.shaped(np.sqrt(variance.sum(axis=1)) * self._target.spread)
 
@@ -87,59 +139,105 @@ class Distribution(_Mixtures):
         """The likeliest value."""
         return self._target.decode(self._each_row(summaries.mode))
 
-    def logpdf(self, y: Any) -> np.ndarray:
-        """The log density, or for counts the log probability."""
+    @_documented
+    def logpdf(self, y: ArrayLike) -> np.ndarray:
+        """The log density, or for counts the log probability.
+
+        {at_y}
+        """
         log_density = self._each_row(summaries.log_density, self._encode(y))
         return log_density - np.log(self._target.spread).sum()
 
-    def pdf(self, y: Any) -> np.ndarray:
+    @_documented
+    def pdf(self, y: ArrayLike) -> np.ndarray:
+        """The density, or for counts the probability.
+
+        {at_y}
+        """
         return np.exp(self.logpdf(y))
 
-    def cdf(self, y: Any) -> np.ndarray:
-        """P(Y ≤ y)."""
+    @_documented
+    def cdf(self, y: ArrayLike) -> np.ndarray:
+        """P(Y ≤ y).
+
+        {at_y}
+        """
         return self._target.shaped(self._each_row(summaries.cdf, self._encode(y)))
 
-    def sf(self, y: Any) -> np.ndarray:
-        """P(Y > y), which stays accurate where 1 − cdf would round to 0."""
+    @_documented
+    def sf(self, y: ArrayLike) -> np.ndarray:
+        """P(Y > y), which stays accurate where 1 − cdf would round to 0.
+
+        {at_y}
+        """
         return self._target.shaped(self._each_row(summaries.sf, self._encode(y)))
 
-    def crps(self, y: Any) -> np.ndarray:
-        """The continuous ranked probability score ∫ (F(t) − [t ≥ y])² dt. Lower is better."""
+    @_documented
+    def crps(self, y: ArrayLike) -> np.ndarray:
+        """The continuous ranked probability score ∫ (F(t) − [t ≥ y])² dt. Lower is better.
+
+        {at_y}
+        """
         scores = self._each_row(summaries.crps, self._encode(y))
         return self._target.shaped(scores * self._target.spread)
 
-    def quantile(self, levels: Any) -> np.ndarray:
-        """(rows,) for one level, and (rows, levels) for a list of them."""
+    def quantile(self, levels: ArrayLike) -> np.ndarray:
+        """The least y at which `cdf` reaches each level.
+
+        Parameters
+        ----------
+        levels : float or array-like
+            Probabilities between 0 and 1.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_levels)
+        """
         wanted = np.asarray(levels, dtype=float)
         if wanted.ndim > 1 or not wanted.size or not ((wanted > 0) & (wanted < 1)).all():
             raise ValueError(f"Quantile levels must lie between 0 and 1, not {levels!r}.")
         found = self._each_row(
-            lambda family, parts: np.stack(
-                [summaries.quantile(family, parts, p) for p in wanted.flat]
+            lambda family, mixture: np.stack(
+                [summaries.quantile(family, mixture, p) for p in wanted.flat]
             )
         )
         return self._target.decode(found if wanted.ndim else found[:, 0])
 
     def interval(self, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
-        """The ends of the central interval that holds `coverage` of the probability."""
+        """The ends of the central interval that holds `coverage` of the probability.
+
+        Parameters
+        ----------
+        coverage : float, default=0.9
+            Between 0 and 1.
+
+        Returns
+        -------
+        lower, upper : ndarray
+        """
         if not 0 < coverage < 1:
             raise ValueError(f"An interval's coverage must lie between 0 and 1, not {coverage!r}.")
         ends = self.quantile([(1 - coverage) / 2, (1 + coverage) / 2])
         return ends[:, 0], ends[:, 1]
 
-    def sample(self, n_samples: int = 1, random_state: Any = None) -> np.ndarray:
-        """Draws shaped (rows, n_samples)."""
-        rng = np.random.default_rng(random_state)
-        chosen = _draw(np.exp(self._parts.log_weight, dtype=float), n_samples, rng)
-        row = np.arange(len(self))[:, None]
-        z, s = map_arrays(lambda a: a[chosen, :, row].mT.astype(float), self._parts[1:])
-        return self._target.decode(self._family.sample(z, s, rng).mT)
+    @_documented
+    def sample(self, n_samples: int = 1, random_state: Seed = None) -> np.ndarray:
+        """Random draws of y.
 
-    def _encode(self, y: Any) -> np.ndarray:
+        {draws}
+        """
+        rng = np.random.default_rng(random_state)
+        chosen = _draw(np.exp(self._mixture.log_weight, dtype=float), n_samples, rng)
+        row = np.arange(len(self))[:, None]
+        z, s = map_arrays(lambda a: a[chosen, :, row].mT.astype(float), self._mixture[1:3])
+        family = self._family.given(map_arrays(lambda a: a.T[:, :, None], self._mixture.known))
+        return self._target.decode(family.sample(z, s, rng).mT)
+
+    def _encode(self, y: ArrayLike) -> np.ndarray:
         q = len(self._target.names)
         if np.ndim(y) == 0 or (q > 1 and np.shape(y) == (q,)):
             y = np.broadcast_to(y, (1, q))
-        return self._check_rows(self._target.encode(y))
+        return self._check_rows(self._target.encode(y, column_names(y)))
 
 
 class ClassDistribution(_Mixtures):
@@ -152,15 +250,24 @@ class ClassDistribution(_Mixtures):
         return self._target.decode(self._each_row(summaries.mean))
 
     def mode(self) -> np.ndarray:
+        """The likeliest class."""
         return self._target.classes[self.mean().argmax(axis=1)]
 
-    def logpdf(self, y: Any) -> np.ndarray:
-        """The log probability of the labels y."""
+    @_documented
+    def logpdf(self, y: ArrayLike) -> np.ndarray:
+        """The log probability of the labels y.
+
+        {at_y}
+        """
         Y = self._check_rows(self._target.encode(np.atleast_1d(y)))
         return self._each_row(summaries.log_density, Y)
 
-    def sample(self, n_samples: int = 1, random_state: Any = None) -> np.ndarray:
-        """Labels shaped (rows, n_samples)."""
+    @_documented
+    def sample(self, n_samples: int = 1, random_state: Seed = None) -> np.ndarray:
+        """Random draws of the label.
+
+        {draws}
+        """
         rng = np.random.default_rng(random_state)
         return self._target.classes[_draw(self.mean().T, n_samples, rng)]
 

@@ -22,11 +22,22 @@ _MODULE_OF = {
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Open a model that its `save` method wrote. No code in the file is run."""
+    """Open a model that its `save` method wrote, in this release or an earlier one.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The model file. No code in it is run.
+
+    Returns
+    -------
+    object
+        The estimator, value function or agent, with the predictions that it had.
+    """
     return archive.read(path, _builder_for)
 
 
 def _builder_for(kind: str) -> Callable[[Any], Any]:
     if kind not in _MODULE_OF:
         raise ValueError(f"it holds an unknown kind of model, {kind!r}")
-    return getattr(import_module(_MODULE_OF[kind]), kind).from_record
+    return getattr(import_module(_MODULE_OF[kind]), kind)._from_file

@@ -7,6 +7,7 @@ import typer
 
 from expertree.cli.options import (
     Data,
+    Exposure,
     Model,
     Offset,
     Target,
@@ -26,26 +27,27 @@ def evaluate(
     target: Target = None,
     weights: Weights = None,
     offset: Offset = None,
+    exposure: Exposure = None,
     trials: Trials = None,
     reading: dict[str, Any],
 ) -> None:
     """Score a model on rows whose target is known."""
-    from expertree.cli.rows import check_targets, kinds_of, load_model, roles_for, rows_of
-    from expertree.explain.scores import score_lines, scores_of
-    from expertree.tables.reading import read_table
-    from expertree.tables.spelling import counted
+    from expertree.cli.rows import check_targets, dataset_of, kinds_of, load_model, roles_for
+    from expertree.explain.scores import score_lines, scores_and_losses
+    from expertree.io.reading import read_table
+    from expertree.printing import counted
 
     model = load_model(model_file)
     check_targets(model, target)
-    roles = roles_for(model, sample_weight=weights, offset=offset, trials=trials)
+    roles = roles_for(model, sample_weight=weights, offset=offset, exposure=exposure, trials=trials)
     targets = target or model.target_names_
     table = read_table(data, targets, aside=kinds_of(roles), like=model, **reading)
-    rows = rows_of(table, roles, model)
+    rows = model.model_.all_rows(dataset_of(table, roles, model), strict=False)
     warn(*table.notes)
-    scores = scores_of(model, rows.X, rows.y, **rows.for_scoring)
+    scores = scores_and_losses(model.model_, rows, model._compute)[0]
     if as_json:
         # JSON has no NaN, which R² is when the target does not vary.
-        text = json.dumps({"rows": len(rows), **scores})
+        text = json.dumps({"rows": rows.n_rows, **scores})
         say(json.dumps(json.loads(text, parse_constant=lambda _: None)))
     else:
-        say(f"Scores on {counted(len(rows), 'row')}:", *score_lines(scores))
+        say(f"Scores on {counted(rows.n_rows, 'row')}:", *score_lines(scores))

@@ -7,6 +7,7 @@ import typer
 
 from expertree.cli.options import (
     DATA_HELP,
+    Exposure,
     Model,
     Offset,
     Report,
@@ -22,9 +23,9 @@ from expertree.cli.terminal import say, warn
 if TYPE_CHECKING:
     import numpy as np
 
+    from expertree.data.dataset import Dataset
     from expertree.explain.explanation import Explanation
-    from expertree.tables.labelled import Labelled
-    from expertree.tables.reading import Table
+    from expertree.io.reading import Table
 
 Compare = Literal["refit", "unseen", "none"]
 COMPARE_HELP = (
@@ -49,17 +50,20 @@ def explain(
         str | None, option("A column whose rows are held out together.", "COL")
     ] = None,
     offset: Offset = None,
+    exposure: Exposure = None,
     trials: Trials = None,
     reading: dict[str, Any],
 ) -> None:
     """Describe a model's regimes, rules and experts, or why a row got its prediction."""
     from expertree.cli.rows import given, load_model
-    from expertree.estimators.explaining import comparison_of
+    from expertree.estimators.comparison import comparison_of
 
     check_outputs([model_file, data], [report])
     if unused := ([] if report else given(compare=compare, groups=groups)):
         raise ValueError(f"--{next(iter(unused))} is for --report.")
-    roles = given(sample_weight=weights, groups=groups, offset=offset, trials=trials)
+    roles = given(
+        sample_weight=weights, groups=groups, offset=offset, exposure=exposure, trials=trials
+    )
     if data is None and (roles or given(row=row, compare=compare, target=target, **reading)):
         raise ValueError("Without DATA there are no rows, and only --report can be given.")
     model = load_model(model_file)
@@ -68,12 +72,12 @@ def explain(
         explanation, whys, rows = model.explain(), [], None
     else:
         explanation, whys, rows = _on_file(model, data, target, roles, row or [], reading)
-    if compare in ("refit", "unseen") and rows is not None and rows.y is None:
+    if compare in ("refit", "unseen") and rows is not None and not rows.has_targets:
         raise ValueError(f"--compare needs the target, {', '.join(model.target_names_)}.")
     say("\n\n".join(map(str, whys or [explanation])))
     if report:
         comparison = None
-        if rows is not None and rows.y is not None and compare != "none":
+        if rows is not None and rows.has_targets and compare != "none":
             if compare != "unseen":
                 warn("Fitting a copy to most of the rows, to score it on the rest (see --compare).")
             comparison = comparison_of(model, rows, unseen=compare == "unseen")
@@ -81,10 +85,10 @@ def explain(
 
 
 def report_on_fit(
-    saved: Any, scored: Any, table: "Table", rows: "Labelled", held_out: "np.ndarray", path: Path
+    saved: Any, scored: Any, table: "Table", rows: "Dataset", held_out: "np.ndarray", path: Path
 ) -> None:
     """Explain the `saved` model, and compare the `scored` one on the rows that it did not see."""
-    from expertree.estimators.explaining import comparison_on
+    from expertree.estimators.comparison import comparison_on
 
     comparison = comparison_on(scored, rows, held_out) if held_out.any() else None
     _write(_explanation(saved, rows, table), path, comparison, [])
@@ -97,18 +101,21 @@ def _on_file(
     roles: dict[str, str],
     wanted: list[int],
     reading: dict[str, Any],
-) -> tuple["Explanation", list[Any], "Labelled"]:
+) -> tuple["Explanation", list[Any], "Dataset"]:
     """The explanation on a file, with or without the target, and that of each wanted row."""
-    from expertree.cli.rows import check_targets, kinds_of, roles_for, rows_of
-    from expertree.tables.cells import FileOptions, read_cells
-    from expertree.tables.reading import table_like
-    from expertree.tables.spelling import counted, matches
+    from expertree.cli.rows import check_targets, dataset_of, kinds_of, roles_for
+    from expertree.io.cells import FileOptions, read_cells
+    from expertree.io.reading import table_like
+    from expertree.io.spelling import matches
+    from expertree.printing import counted
 
     check_targets(model, targets)
     options, roles = FileOptions(**reading), roles_for(model) | roles
     cells = next(read_cells(data, [*model.feature_kinds_, *roles.values()], options))
-    columns, trained = cells.frame.columns, getattr(model, "metadata_", {}).get("roles", {})
-    roles = {role: name for role, name in trained.items() if matches(name, columns)} | roles
+    columns, trained = cells.frame.columns, model.model_.extras
+    roles = {
+        role: name for role, name in trained.items() if name and matches(name, columns)
+    } | roles
     if not targets and all(matches(name, columns) for name in model.target_names_):
         targets = model.target_names_
     if max(wanted, default=0) > cells.frame.height:
@@ -118,19 +125,18 @@ def _on_file(
 
     table = table_like(model, cells, options, targets or [], kinds_of(roles))
     warn(*table.notes)
-    rows = rows_of(table, roles, model)
+    rows = dataset_of(table, roles, model)
     explanation, numbers = _explanation(model, rows, table), table.numbers
     if all(number in numbers for number in wanted):
         return explanation, [explanation.why(number) for number in wanted], rows
     # A row without a target is missing from the table, but has a prediction all the same.
     every = table_like(model, cells, options, [], kinds_of(roles))
-    blind = _explanation(model, rows_of(every, roles, model), every)
+    blind = _explanation(model, dataset_of(every, roles, model), every)
     return explanation, [(explanation if n in numbers else blind).why(n) for n in wanted], rows
 
 
-def _explanation(model: Any, rows: "Labelled", table: "Table") -> "Explanation":
-    weight, numbers = rows.extra.get("sample_weight"), table.numbers.to_numpy()
-    return model.explain(rows.X, rows.y, weight, row_numbers=numbers, **rows.conditions)
+def _explanation(model: Any, rows: "Dataset", table: "Table") -> "Explanation":
+    return model.explain(rows, row_numbers=table.numbers.to_numpy())
 
 
 def _write(explanation: "Explanation", path: Path, comparison: Any, whys: list[Any]) -> None:

@@ -1,15 +1,24 @@
 """`expertree fit`: its options, and what they mean for the reader and the estimator."""
 
 import ast
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated, Any, Literal
 
 import typer
 
 from expertree.cli.explain import report_on_fit
-from expertree.cli.options import Data, Offset, Report, Trials, Weights, option, reads_a_table
+from expertree.cli.options import (
+    Data,
+    Exposure,
+    Offset,
+    Report,
+    Trials,
+    Weights,
+    option,
+    reads_a_table,
+)
 from expertree.cli.paths import check_outputs, unused
 from expertree.cli.terminal import say
 
@@ -38,6 +47,7 @@ def fit(
     weights: Weights = None,
     groups: Annotated[str | None, option("A column whose rows belong together.", "COL")] = None,
     offset: Offset = None,
+    exposure: Exposure = None,
     trials: Trials = None,
     tree: Annotated[
         str | None, option("Children per level, as 4 or 2x3, or auto.", "SHAPE")
@@ -69,14 +79,19 @@ def fit(
     """Fit a model to a table, score it on held-out rows and save it."""
     from expertree.cli import training
     from expertree.cli.long_parquet import LongParquet
-    from expertree.cli.rows import given, kinds_of, rows_of
-    from expertree.tables.layout import locate
-    from expertree.tables.reading import read_table, remembered_formats
+    from expertree.cli.rows import dataset_of, given, kinds_of
+    from expertree.data.sources import Scratch
+    from expertree.io.layout import locate
+    from expertree.io.reading import read_table, remembered_formats
 
     out = out or unused(Path("model.npz"))
     check_outputs([data], [out, checkpoint, report])
-    roles = given(sample_weight=weights, groups=groups, offset=offset, trials=trials)
-    if task is None and (offset or trials or family not in (None, "bernoulli", "categorical")):
+    roles = given(
+        sample_weight=weights, groups=groups, offset=offset, exposure=exposure, trials=trials
+    )
+    if task is None and (
+        offset or exposure or trials or family not in (None, "bernoulli", "categorical")
+    ):
         task = "regression"
     # These need all rows at hand.
     long = None if groups or report or class_weight else LongParquet.at(data)
@@ -115,18 +130,14 @@ def fit(
         device=device,
     ) | dict(map(_setting, settings or []))
     estimator = training.estimator_for(model, table.task, parameters, roles)
-    metadata = {"formats": remembered_formats(table), "roles": roles}
-    if long:
-        positions = training.held_out_positions(long.n_rows, holdout, holdout_last, seed)
-        # Beside the model, as the system's folder for temporary files is often held in memory.
-        with TemporaryDirectory(prefix="expertree-", dir=out.parent) as folder:
-            split = long.split(table, roles, reading, positions, Path(folder))
-            training.train(estimator, split, refit, metadata, out)
-        return
-    rows = rows_of(table, roles)
-    held_out = training.held_out_rows(rows, table.task, holdout, holdout_last, seed)
-    parts = rows.where(~held_out), rows.where(held_out), rows
-    scored, saved = training.train(estimator, parts, refit, metadata, out)
+    with ExitStack() as stack:
+        if long:  # Beside the model, as the system's folder for scratch files is often in memory.
+            rows = long.dataset(table, roles, reading, stack.enter_context(Scratch(out.parent)))
+        else:
+            rows = dataset_of(table, roles)
+        held_out = training.held_out_rows(rows, table.task, holdout, None if holdout_last else seed)
+        formats = remembered_formats(table)
+        scored, saved = training.train(estimator, rows, held_out, refit, formats, out)
     if report:
         report_on_fit(saved, scored, table, rows, held_out, report)
 

@@ -20,7 +20,8 @@ Target = Annotated[
     list[str] | None, option("The target column, if it has another name here.", "COL")
 ]
 Weights = Annotated[str | None, option("A column that says how many times each row counts.", "COL")]
-Offset = Annotated[str | None, option("A column added to the score, such as log exposure.", "COL")]
+Offset = Annotated[str | None, option("A column that is added to the linear predictor.", "COL")]
+Exposure = Annotated[str | None, option("A column of time or units at risk, for counts.", "COL")]
 Trials = Annotated[str | None, option("The column of trials, for the binomial family.", "COL")]
 Report = Annotated[Path | None, option("Write one self-contained HTML page.", "FILE.html")]
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from expertree.cli.options import Data, Model, Offset, Trials, option, reads_a_table
+from expertree.cli.options import Data, Exposure, Model, Offset, Trials, option, reads_a_table
 from expertree.cli.paths import check_outputs
 
 
@@ -32,22 +32,23 @@ def predict(
         Path | None, option("A .csv, .tsv, .gz, .parquet or .xlsx file. [default: stdout]", "FILE")
     ] = None,
     offset: Offset = None,
+    exposure: Exposure = None,
     trials: Trials = None,
     reading: dict[str, Any],
 ) -> None:
     """Write one row of predictions for each row of a table."""
     from expertree.cli.predictions import Request, predicted_blocks
     from expertree.cli.rows import load_model, roles_for
-    from expertree.cli.writing import write_table
+    from expertree.io.writing import write_table
 
     out = None if str(out) == "-" else out
     check_outputs([model_file, data], [out])
     model = load_model(model_file)
     request = Request(interval, quantile or [], above or [], expert, keep or [], keep_all)
-    if hasattr(model, "classes_") and (request.needs_distribution or offset or trials):
+    if hasattr(model, "classes_") and (request.needs_distribution or offset or exposure or trials):
         raise ValueError(
-            "This model predicts classes. --interval, --quantile, --above, --offset and --trials "
-            "are for numbers."
+            "This model predicts classes. --interval, --quantile, --above, --offset, --exposure "
+            "and --trials are for numbers."
         )
-    roles = roles_for(model, offset=offset, trials=trials)
+    roles = roles_for(model, offset=offset, exposure=exposure, trials=trials)
     write_table(predicted_blocks(model, data, request, roles, reading), out)

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from expertree.cli.rows import Roles, kinds_of, rows_of
+from expertree.cli.rows import Roles, dataset_of, kinds_of
 from expertree.cli.terminal import warn
-from expertree.tables.cells import FileOptions, read_cells
-from expertree.tables.columns import level_name
-from expertree.tables.labelled import Labelled
-from expertree.tables.layout import locate
-from expertree.tables.reading import table_like
-from expertree.tables.spelling import counted, listed, quoted
+from expertree.data.dataset import Dataset, Partition
+from expertree.io.cells import FileOptions, read_cells
+from expertree.io.layout import locate
+from expertree.io.reading import table_like
+from expertree.printing import counted, level_name, listed, quoted
 
 BLOCK_ROWS = 2**17
 
@@ -52,17 +51,17 @@ def predicted_blocks(
         notes.update(dict.fromkeys(table.notes))
         for start in range(0, table.frame.height, BLOCK_ROWS):
             block = slice(start, start + BLOCK_ROWS)
-            rows = rows_of(table.rows(block), roles)
-            novelty.count(rows.X)
+            rows = dataset_of(table.rows(block), roles)
+            novelty.count(rows.whole())
             columns = _columns(model, rows, request)
             copies = {f"input {n}" if n in columns else n: cells.frame[n][block] for n in kept}
             yield pl.DataFrame(copies | columns)
     warn(*notes, *novelty.remarks())
 
 
-def _columns(model: Any, rows: Labelled, request: Request) -> dict[str, Any]:
+def _columns(model: Any, rows: Dataset, request: Request) -> dict[str, Any]:
     if hasattr(model, "classes_"):
-        probability = model.predict_proba(rows.X)
+        probability = model.predict_proba(rows)
         labels = pl.Series(model.classes_.tolist())
         columns: dict[str, Any] = {"prediction": labels.gather(probability.argmax(axis=1))}
         for label, column in zip(model.classes_, probability.T, strict=True):
@@ -75,15 +74,15 @@ def _columns(model: Any, rows: Labelled, request: Request) -> dict[str, Any]:
             for target, column in zip(targets, values.reshape(len(rows), -1).T, strict=True)
         }
     if request.expert:
-        columns["expert"] = model.gate_proba(rows.X).argmax(axis=1) + 1
+        columns["expert"] = model.gate_proba(rows).argmax(axis=1) + 1
     return columns
 
 
-def _summaries(model: Any, rows: Labelled, request: Request) -> Iterator[tuple[str, np.ndarray]]:
+def _summaries(model: Any, rows: Dataset, request: Request) -> Iterator[tuple[str, np.ndarray]]:
     if not request.needs_distribution:
-        yield "prediction", model.predict(rows.X, **rows.conditions)
+        yield "prediction", model.predict(rows)
         return
-    distribution = model.predict_distribution(rows.X, **rows.conditions)
+    distribution = model.predict_distribution(rows)
     yield "prediction", distribution.mean()
     if request.interval is not None:
         yield from zip(("lower", "upper"), distribution.interval(request.interval), strict=True)
@@ -97,14 +96,15 @@ class _Novelty:
     """Counts what training did not cover, where predictions deserve less trust."""
 
     def __init__(self, model: Any) -> None:
-        self.encoder = model.encoder_
+        self.encoder = model.model_.encoder
         self.rows = self.rows_outside = 0
         self.outside: Counter[str] = Counter()
         self.unseen: dict[str, str] = {}
         self.empty = set(self.encoder.schema.names)
 
-    def count(self, X: pl.DataFrame) -> None:
-        outside = self.encoder.outside_range(self.encoder.schema.values(X))
+    def count(self, partition: Partition) -> None:
+        X: Any = partition.native
+        outside = self.encoder.outside_range(partition.values(self.encoder.schema))
         self.rows += X.height
         self.rows_outside += int(outside.any(axis=1).sum())
         self.empty -= {column.name for column in X if column.count()}

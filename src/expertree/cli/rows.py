@@ -6,18 +6,18 @@ from typing import Any
 
 import polars as pl
 
+from expertree.data.dataset import Dataset, Partition
+from expertree.data.extras import EXTRAS
+from expertree.io.layout import locate
+from expertree.io.reading import Table
 from expertree.loading import load
-from expertree.tables.columns import level_name
-from expertree.tables.labelled import Labelled
-from expertree.tables.layout import locate
-from expertree.tables.reading import Table
-from expertree.tables.spelling import counted
+from expertree.printing import counted, level_name
 
 Roles = Mapping[str, str]
-"""The column for each of sample_weight, groups, offset and trials that is in use."""
+"""The column for each of a row's extras that is in use."""
 
 
-def rows_of(table: Table, roles: Roles, model: Any = None) -> Labelled:
+def dataset_of(table: Table, roles: Roles, model: Any = None) -> Dataset:
     """The rows of a table. Classes become those of `model`, if it has any."""
     extra = {}
     for role, wanted in roles.items():
@@ -25,9 +25,9 @@ def rows_of(table: Table, roles: Roles, model: Any = None) -> Labelled:
         column = table.frame[name]
         if column.has_nulls():
             raise table.cells.refusal(name, column.is_null(), "is a gap, where none may be.")
-        if role in ("sample_weight", "trials") and (column < 0).any():
-            raise table.cells.refusal(name, column < 0, "is negative.")
-        extra[role] = column.to_numpy()
+        extra[role], rule = column.to_numpy(), EXTRAS[role]
+        if rule.is_valid and not (is_valid := rule.is_valid(extra[role])).all():
+            raise table.cells.refusal(name, pl.Series(~is_valid), f"is {rule.fault}.")
     y: Any = table.y if table.targets else None
     if y is not None and hasattr(model, "classes_"):
         codes = {level_name(label): code for code, label in enumerate(model.classes_)}
@@ -35,7 +35,7 @@ def rows_of(table: Table, roles: Roles, model: Any = None) -> Labelled:
         if found.has_nulls():
             raise table.cells.refusal(y.name, found.is_null(), "is no class of the model.")
         y = model.classes_[found.to_numpy()]
-    return Labelled(table.X, y, extra)
+    return Dataset.holding(Partition.of(table.X, y, extra), roles)
 
 
 def given(**values: Any) -> dict[str, Any]:
@@ -43,7 +43,7 @@ def given(**values: Any) -> dict[str, Any]:
 
 
 def kinds_of(roles: Roles) -> dict[str, str]:
-    return {name: "category" if role == "groups" else "number" for role, name in roles.items()}
+    return {name: "category" if EXTRAS[role].is_label else "number" for role, name in roles.items()}
 
 
 def load_model(path: Path) -> Any:
@@ -55,9 +55,12 @@ def load_model(path: Path) -> Any:
 
 
 def roles_for(model: Any, **columns: str | None) -> dict[str, str]:
-    """The offset and trials columns that the model was fitted with, updated by `columns`."""
-    trained = getattr(model, "metadata_", {}).get("roles", {})
-    return given(offset=trained.get("offset"), trials=trained.get("trials")) | given(**columns)
+    """The columns that the model's predictions depend on beside X, updated by `columns`."""
+    trained = {role: name for role, name in model.model_.extras.items() if EXTRAS[role].prediction}
+    roles = trained | given(**columns)
+    for role in [role for role, name in roles.items() if name is None and role != "trials"]:
+        raise ValueError(f"The model was fitted with {role}. Name its column with --{role}.")
+    return given(**roles)
 
 
 def check_targets(model: Any, targets: list[str] | None) -> None:

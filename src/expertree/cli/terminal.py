@@ -2,20 +2,16 @@
 
 import sys
 
-from expertree.printing import plain
-
-
-def _printable(text: str) -> str:
-    return "\n".join(map(plain, text.split("\n")))
+from expertree.printing import printable
 
 
 def say(*lines: str) -> None:
     """Print a command's result."""
     for line in lines:
-        print(_printable(line), flush=True)
+        print(printable(line), flush=True)
 
 
 def warn(*lines: str) -> None:
     """Print remarks and errors, apart from the result."""
     for line in lines:
-        print(_printable(line), file=sys.stderr)
+        print(printable(line), file=sys.stderr)

@@ -1,5 +1,7 @@
 """The course of `expertree fit`: hold rows out, fit, score, fit again, save."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +11,13 @@ from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
 import expertree
-from expertree.cli.long_parquet import StoredRows
 from expertree.cli.paths import unused
 from expertree.cli.rows import Roles
 from expertree.cli.terminal import say, warn
-from expertree.explain.scores import score_lines, scores_of
-from expertree.tables.labelled import Labelled
-from expertree.tables.spelling import counted
-from expertree.tables.splits import hold_out
+from expertree.data.dataset import Dataset
+from expertree.data.splitting import hold_out
+from expertree.explain.scores import score_lines, scores_and_losses
+from expertree.printing import counted
 
 _FEWEST_ROWS = 10  # below this, no row can be spared for a score
 _MOST_HELD_OUT = 20_000  # by default; more would not sharpen the score
@@ -41,65 +42,55 @@ def estimator_for(model: str, task: str | None, parameters: dict[str, Any], role
 
 
 def held_out_rows(
-    rows: Labelled, task: str | None, share: float | None, last: bool, seed: int
+    rows: Dataset, task: str | None, share: float | None, seed: int | None
 ) -> np.ndarray:
-    """Which rows to score on."""
-    n = len(rows)
-    classes = rows.y.rank("dense").to_numpy() if task == "classification" else np.zeros(n, int)
-    return hold_out(classes, rows.extra.get("groups"), _share(share, n), last, seed)
-
-
-def held_out_positions(n: int, share: float | None, last: bool, seed: int) -> np.ndarray:
-    """The same for rows that have not been read."""
-    count = round(_share(share, n) * n)
-    return np.arange(n - count, n) if last else np.random.default_rng(seed).choice(n, count, False)
-
-
-def _share(asked: float | None, n: int) -> float:
-    default = 0 if n < _FEWEST_ROWS else min(0.2, _MOST_HELD_OUT / n)
-    return default if asked is None else asked
+    """Which rows to score on. Without a `seed`, they are the last."""
+    if share is None:
+        share = 0 if len(rows) < _FEWEST_ROWS else min(0.2, _MOST_HELD_OUT / len(rows))
+    return hold_out(rows, task == "classification", share, seed)
 
 
 def train(
     estimator: Any,
-    split: tuple[Labelled | StoredRows, Labelled, Labelled | StoredRows],
+    rows: Dataset,
+    held_out: np.ndarray,
     refit: bool | None,
-    metadata: dict[str, Any],
+    file_format: Mapping[str, Any],
     out: Path,
 ) -> tuple[Any, Any]:
     """Fit, print the score and save. Ctrl-C saves the best model so far beside `out`.
 
-    `split` has the training rows, the held-out ones and both together. Gives the model that did
-    not see the held-out rows, and the saved one.
+    Gives the model that did not see the `held_out` rows, and the saved one.
     """
-    training, test, rows = split
-    total, scored = counted(len(rows), "row"), len(test) > 0
+    total, scored = counted(len(rows), "row"), held_out.any()
+    training = rows.where(~held_out) if scored else rows
     if refit is None:
-        refit = len(test) >= _WORTH_REFITTING * len(rows)
+        refit = held_out.sum() >= _WORTH_REFITTING * len(rows)
     models = _stages(estimator) if scored and refit else [estimator]
-    for model in models:
-        model.metadata_ = metadata
     try:
         say(f"Fitting {type(estimator).__name__} to {counted(len(training), 'row')}.")
-        _fit(models[0], training)
+        models[0].fit(training, None)
         if scored:
-            groups = test.extra.get("groups")
-            among = "" if groups is None else f" in {counted(len(set(groups)), 'whole group')}"
-            say(f"Scores on {counted(len(test), 'held-out row')}{among}, unseen by the fit:")
-            say(*score_lines(scores_of(models[0], test.X, test.y, **test.for_scoring)))
+            model = models[0].model_
+            test = model.all_rows(rows.where(held_out), strict=False)
+            among = (
+                "" if test.group is None else f" in {counted(len(set(test.group)), 'whole group')}"
+            )
+            say(f"Scores on {counted(test.n_rows, 'held-out row')}{among}, unseen by the fit:")
+            say(*score_lines(scores_and_losses(model, test, estimator._compute)[0]))
         else:
             say("No rows were held out, so there is no score.")
         if len(models) > 1:
-            _fit(models[1], rows)
+            models[1].fit(rows, None)
             say(f"Refitted on all {total}.")
         elif scored:
             say(f"Not refitted on all {total}: the saved model is the one that was scored.")
     except KeyboardInterrupt:
         # A finished fit on most of the rows beats a partial one on all of them.
-        _rescue(models[0], out)
+        _rescue(models[0], file_format, out)
         raise typer.Exit(130) from None
-    models[-1].save(out)
-    say(*getattr(models[-1], "notes_", ()), f"Saved {out}")
+    _save(models[-1], file_format, out)
+    say(*models[-1].notes_, f"Saved {out}")
     return models[0], models[-1]
 
 
@@ -114,14 +105,15 @@ def _stages(estimator: Any) -> list[Any]:
     return [trial, estimator]
 
 
-def _fit(model: Any, rows: Labelled | StoredRows) -> None:
-    model.fit(rows.X, rows.y, **rows.extra)
+def _save(model: Any, file_format: Mapping[str, Any], path: Path) -> None:
+    model._keep(replace(model._fitted, model=replace(model.model_, file_format=file_format)))
+    model.save(path)
 
 
-def _rescue(model: Any, out: Path) -> None:
+def _rescue(model: Any, file_format: Mapping[str, Any], out: Path) -> None:
     if not model.__sklearn_is_fitted__():
         warn("Interrupted before there was a model to save.")
         return
     path = unused(out.with_stem(f"{out.stem}-interrupted"))
-    model.save(path)
+    _save(model, file_format, path)
     warn(f"Interrupted. Saved the best model so far as {path}")

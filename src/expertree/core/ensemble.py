@@ -1,13 +1,12 @@
-"""A fitted model: one tree, or a weighted pool of them. A pool of mixtures is itself a mixture."""
+"""One tree, or a weighted pool of them. A pool of mixtures is itself a mixture."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from expertree.core.arrays import Array, namespace
-from expertree.core.families import Family
+from expertree.core.arrays import Array, map_arrays, namespace
 from expertree.core.mixture import Architecture, Batch, Params, blend, forward
+from expertree.core.response import Response
 
 
 class Member(NamedTuple):
@@ -22,16 +21,23 @@ Ensemble = tuple[Member, ...]
 """Members with one family and weights that sum to 1. The first is the representative tree."""
 
 
+class Calibration(NamedTuple):
+    """What is done to the pooled prediction. The default changes nothing."""
+
+    contraction: float = 1.0  # Multiplies each location's distance from the mixture's.
+
+
 class Components(NamedTuple):
     """The C components of p(y|x) for each of m samples."""
 
     log_weight: Array  # (C, m)
     z: Array  # (C, q, m)
-    s: Array  # (C, r, m), or None where r = 0
+    s: Array | None  # (C, r, m), or None where r = 0
+    known: Response = Response()  # What is known of the outcomes beforehand, such as trials.
 
 
-def family_of(ensemble: Ensemble) -> Family:
-    return ensemble[0].architecture.family
+TreeFunction = Callable[[Architecture, Params, Batch], Components]
+"""`components`, or a compiled form of it."""
 
 
 def components(model: Architecture, params: Params, batch: Batch) -> Components:
@@ -39,28 +45,36 @@ def components(model: Architecture, params: Params, batch: Batch) -> Components:
     values = forward(model, params, batch)
     K, _, m = values.z.shape
     s = values.s
-    if s is not None:
-        s = namespace(values.z).broadcast_to(s, (K, s.shape[1], m))
+    if s is not None and s.shape[::2] != (K, m):
+        s = s + namespace(values.z).zeros_like(values.z[:, :1])
     return Components(values.log_prior, values.z, s)
 
 
-def contracted(parts: Components, factor: float) -> Components:
-    """Each location at `factor` times its distance from the mixture's, which stays as it is."""
-    if factor == 1:
-        return parts
-    center = blend(parts.log_weight, parts.z)
-    return parts._replace(z=center + factor * (parts.z - center))
+def pooled_components(
+    ensemble: Ensemble, batch: Batch, of_tree: TreeFunction = components
+) -> Components:
+    """The experts of all members, as one mixture."""
+    mixtures = [of_tree(model, params, batch) for model, params, _ in ensemble]
+    pooled = pool(mixtures, [member.weight for member in ensemble])
+    return Components(*pooled[:3], Response(None, *batch.response[1:]))
 
 
-def pool(parts: Sequence[Components], weights: Sequence[float]) -> Components:
-    """The mixture of several mixtures."""
-    if len(parts) == 1:
-        return parts[0]
-    log_weights = [
-        part.log_weight + float(np.log(weight)) for part, weight in zip(parts, weights, strict=True)
+def pool(mixtures: Sequence[Components], weights: Sequence[float]) -> Components:
+    """The mixture of several mixtures of the same samples."""
+    if len(mixtures) == 1:
+        return mixtures[0]
+    xp = namespace(mixtures[0].z)
+    weighted = [
+        (one.log_weight + math.log(weight), one.z, one.s)
+        for one, weight in zip(mixtures, weights, strict=True)
     ]
-    return Components(
-        np.concatenate(log_weights),
-        np.concatenate([part.z for part in parts]),
-        None if parts[0].s is None else np.concatenate([part.s for part in parts]),
-    )
+    log_weight, z, s = map_arrays(lambda *arrays: xp.concatenate(arrays), *weighted)
+    return Components(log_weight, z, s, mixtures[0].known)
+
+
+def calibrated(mixture: Components, calibration: Calibration) -> Components:
+    """The mixture after calibration, which leaves its mean score as it is."""
+    if calibration.contraction == 1:
+        return mixture
+    center = blend(mixture.log_weight, mixture.z)
+    return mixture._replace(z=center + calibration.contraction * (mixture.z - center))

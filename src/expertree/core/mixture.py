@@ -19,6 +19,7 @@ from expertree.core.layers import (
     network_forward,
     parameter_gradients,
 )
+from expertree.core.response import Response
 from expertree.core.tree import Tree, gates_backward, gates_forward
 
 
@@ -60,10 +61,15 @@ class Batch(NamedTuple):
     """Samples, as columns."""
 
     X: Array  # (n, m)
-    Y: Array | None = None  # (q, m)
+    response: Response = Response()
     weight: Array | None = None  # (m,)
     offset: Array | None = None  # (q, m), added to every expert's z.
-    trials: Array | None = None  # (1, m): a dispersion that is known for each row.
+
+    @property
+    def Y(self) -> Array:
+        """The targets (q, m)."""
+        assert self.response.value is not None
+        return self.response.value
 
 
 class Forward(NamedTuple):
@@ -107,7 +113,7 @@ def forward(
 
     expert_X = _select(X, model.expert_inputs, params)
     experts = network_forward(params.experts, activation, expert_X, masks)
-    z, raw_s = _split_outputs(model, params, batch, experts[-1].Z)
+    z, raw_s = _split_outputs(model, params, experts[-1].Z)
     if batch.offset is not None:
         z = z + batch.offset
     xp, bounds = namespace(z), params.bounds
@@ -176,12 +182,8 @@ def posterior(log_prior: Array, log_density: Array) -> tuple[Array, Array]:
     return peak + xp.log(total), joint * (1 / total)
 
 
-def _split_outputs(
-    model: Architecture, params: Params, batch: Batch, Z: Array
-) -> tuple[Array, Array | None]:
+def _split_outputs(model: Architecture, params: Params, Z: Array) -> tuple[Array, Array | None]:
     """The location scores z, and the dispersion scores from wherever the model keeps them."""
-    if batch.trials is not None:
-        return Z, batch.trials[None]
     if model.family.n_dispersion == 0:
         return Z, None
     if model.scale == "input":

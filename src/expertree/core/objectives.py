@@ -21,7 +21,10 @@ Objective = Callable[[Family, Forward, Array, Array], tuple[Array, Signal]]
 """(family, forward pass, targets, each sample's share of the batch) → (J, signal)."""
 
 ACCURACY_WEIGHT = 2.0
+"""The weight of log MSE beside the likelihood. Less loses RMSE, and more loses likelihood."""
+
 MIN_SQUARED_ERROR = 1e-6
+"""Added to the MSE of standardised targets, so that an exact fit has a finite gradient."""
 
 
 def output_signal(family: Family, values: Forward, means: Array, d_output: Array) -> Signal:
@@ -100,7 +103,7 @@ def loss_and_gradient(
     """J and its gradient on one batch. `l2` adds ½ l2 ‖W‖² / (the batch's weight) for experts."""
     share, total = sample_shares(batch)
     values = forward(model, params, batch, masks)
-    loss, signal = objective(model.family, values, batch.Y, share)
+    loss, signal = objective(model.family.given(batch.response), values, batch.Y, share)
     gradient = backward(model, params, batch, values, signal).params
     if l2 is None:
         return loss, gradient

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -21,8 +21,13 @@ from expertree.limits import check_limit
 class Tree:
     """A node and all below it. `Tree()` is one expert, and `Tree(children)` a gate over them.
 
-    A child is a tree, a list of children, or a number of experts under one gate (1 is a leaf).
+    Parameters
+    ----------
+    children : list, default=()
+        Each is a tree, a list of children, or a number of experts under one gate (1 is a leaf).
 
+    Examples
+    --------
     >>> Tree([1, [2, 3]]).n_leaves
     6
     """
@@ -116,6 +121,10 @@ class Tree:
         edges = np.array([[gate.start + c for c in range(width)] for gate in self.gates])
         is_real = edges < np.array([[gate.stop] for gate in self.gates])
         return (edges * is_real).astype(np.int32), np.where(is_real, 0, -np.inf).astype(np.float32)
+
+
+Shape: TypeAlias = int | Sequence[int] | Tree
+"""A tree as a user gives it: a number of experts, the children on each level, or a `Tree`."""
 
 
 def gates_forward(tree: Tree, scores: Array) -> tuple[Array, Array]:

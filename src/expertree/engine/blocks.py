@@ -1,12 +1,10 @@
 """The seam between EM and its data: a sum over blocks of rows, wherever they are kept."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache, reduce
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from expertree.core.arrays import map_arrays
 from expertree.core.linear.block import Block
@@ -55,25 +53,3 @@ class LocalBlocks:
 
 def add_up(results: Iterable[T]) -> T:
     return reduce(lambda total, part: map_arrays(np.add, total, part), results)
-
-
-@contextmanager
-def own_threads_only() -> Iterator[None]:
-    """The scope of a fit. BLAS's threads would reorder sums, and spin on the cores it needs."""
-    keep_heap()
-    with _thread_pools().limit(limits=1, user_api="blas"):
-        yield
-
-
-@cache
-def keep_heap() -> None:
-    """Once it has freed so large an array, glibc stops returning temporaries to the system.
-
-    Fetching them again for every block, a page at a time, would take a fifth of a pass.
-    """
-    np.empty(3_000_000)
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()

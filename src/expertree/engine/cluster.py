@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from expertree.core.linear.block import Block
-from expertree.engine.blocks import add_up, keep_heap
+from expertree.engine.blocks import add_up
+from expertree.engine.threads import keep_heap
 
 T = TypeVar("T")
 
@@ -23,8 +24,7 @@ class DaskBlocks:
         import dask
 
         # A cluster can spill to disk. Any other scheduler would hold the whole table in memory.
-        has_cluster = dask.config.get("scheduler", None) == "dask.distributed"
-        self.parts = dask.persist(*parts) if has_cluster else parts
+        self.parts = dask.persist(*parts) if has_client() else parts
 
     def total(self, function: Callable[[Block], T]) -> T:
         import dask
@@ -35,6 +35,13 @@ class DaskBlocks:
             starts = range(0, len(sums), FAN_IN)
             sums = [dask.delayed(add_up)(sums[start : start + FAN_IN]) for start in starts]
         return sums[0].compute()
+
+
+def has_client() -> bool:
+    """Whether Dask computes on a cluster."""
+    import dask
+
+    return dask.config.get("scheduler", None) == "dask.distributed"
 
 
 def _over_part(function: Callable[[Block], T], blocks: list[Block]) -> T:

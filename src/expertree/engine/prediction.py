@@ -1,105 +1,95 @@
 """Running fitted trees over any number of rows, a block at a time."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from expertree.core.arrays import Array, map_arrays
-from expertree.core.ensemble import Components, Ensemble, components, pool
-from expertree.core.mixture import Architecture, Batch, Params, blend, forward
-from expertree.engine.blocks import keep_heap
+from expertree.core import summaries
+from expertree.core.arrays import map_arrays
+from expertree.core.ensemble import (
+    Components,
+    Ensemble,
+    TreeFunction,
+    components,
+    pooled_components,
+)
+from expertree.core.mixture import Architecture, Batch, Params
 from expertree.engine.rows import Rows
-from expertree.engine.threads import map_threads, row_blocks
+from expertree.engine.threads import keep_heap, map_threads, row_blocks
 from expertree.engine.xla import compiled, computing_on
 
-COMPILE_FROM = 3e9
-"""Rows × weights from which XLA wins back the time that importing and compiling take."""
+T = TypeVar("T")
 
 LAYER_CELLS = {"numpy": 2**17, "cpu": 2**18, "gpu": 2**22}
 """The activations of a block's widest layer. On a processor, they should stay in its cache."""
 
-TreeFunction = Callable[[Architecture, Params, Batch], Any]
+
+class Compute(NamedTuple):
+    """Where and how predictions are computed."""
+
+    device: str = "cpu"
+    n_jobs: int | None = None
+    compile_from: float = 3e9  # Rows × weights from which XLA repays importing and compiling.
+    precision: DTypeLike = np.float64  # Of the rows. XLA computes in that of the parameters.
 
 
-def predict_mean(
-    ensemble: Ensemble,
-    rows: Rows,
-    device: str = "cpu",
-    n_jobs: int | None = None,
-    compile_from: float = COMPILE_FROM,
-    precision: Any = np.float64,
-) -> np.ndarray:
-    """ŷ (q, m). NumPy computes it in `precision`, and XLA in that of the parameters."""
-
-    def combine(means: list[np.ndarray]) -> np.ndarray:
-        if len(means) == 1:
-            return means[0].astype(precision, copy=False)
-        return np.tensordot([member.weight for member in ensemble], means, 1)
-
-    return _in_blocks(_mean, combine, ensemble, rows, device, n_jobs, compile_from, precision)
+def predict_components(ensemble: Ensemble, rows: Rows, compute: Compute) -> Components:
+    """The pooled mixture of every encoded row."""
+    return in_blocks(partial(pooled_components, ensemble), ensemble, rows, compute)
 
 
-def predict_components(
-    ensemble: Ensemble,
-    rows: Rows,
-    device: str = "cpu",
-    n_jobs: int | None = None,
-    compile_from: float = COMPILE_FROM,
-) -> Components:
-    """The pooled mixture of every row."""
-    weights = [member.weight for member in ensemble]
-    return _in_blocks(
-        components, lambda parts: pool(parts, weights), ensemble, rows, device, n_jobs, compile_from
-    )
+def predict_mean(ensemble: Ensemble, rows: Rows, compute: Compute) -> np.ndarray:
+    """Its mean ŷ (q, m)."""
+
+    def mean(batch: Batch, of_tree: TreeFunction) -> np.ndarray:
+        family = ensemble[0].architecture.family
+        return summaries.mean(family, pooled_components(ensemble, batch, of_tree))
+
+    return in_blocks(mean, ensemble, rows, compute)
 
 
-def _mean(model: Architecture, params: Params, batch: Batch) -> Array:
-    values = forward(model, params, batch)
-    return blend(values.log_prior, model.family.mean(values.z, values.s))
+def in_blocks(
+    function: Callable[[Batch, TreeFunction], T], ensemble: Ensemble, rows: Rows, compute: Compute
+) -> T:
+    """`function` of every block, joined along the last axis. `ensemble` sets the blocks' size."""
+    layers = [layer for member in ensemble for layer in member.params.experts]
+    n_rows, (device, n_jobs, compile_from, precision) = rows.n_rows, compute
+    use_xla = device != "cpu" or n_rows * sum([W.size for W, _ in layers]) >= compile_from
+    widest = max([rows.X.shape[1] // 4, *[b.size for _, b in layers]])
+    size = max(64, LAYER_CELLS[device if use_xla else "numpy"] // widest)
+    of_tree = partial(_compiled_components, device, size) if use_xla else components
 
+    def run(block: slice) -> T:
+        return function(rows.take(block, precision).batch(), of_tree)
 
-def _in_blocks(
-    function: TreeFunction,
-    combine: Callable[[list[Any]], Any],
-    ensemble: Ensemble,
-    rows: Rows,
-    device: str,
-    n_jobs: int | None,
-    compile_from: float,
-    precision: Any = np.float64,
-) -> Any:
-    """Combine `function` of every member, and join the blocks along their last axis."""
-    n_weights = sum(W.size for member in ensemble for W, _ in member.params.experts)
-    dtype = ensemble[0].params.experts[0].weight.dtype
-
-    def on_numpy(block: slice) -> Any:
-        batch = rows.take(block, precision).batch()
-        return combine([function(model, params, batch) for model, params, _ in ensemble])
-
-    def on_xla(block: slice) -> Any:
-        # The last row fills up a short block, so that one shape is compiled.
-        index = np.minimum(np.arange(block.start, block.start + size), block.stop - 1)
-        batch = rows.take(index, dtype).batch()
-        with computing_on(device, dtype == np.float64):
-            parts = [compiled(function, model)(params, batch) for model, params, _ in ensemble]
-        n = block.stop - block.start
-        return combine([map_arrays(lambda a: np.asarray(a)[..., :n], part) for part in parts])
-
-    use_xla = device != "cpu" or rows.n_rows * n_weights >= compile_from
-    run = on_xla if use_xla else on_numpy
-    widest = max(b.size for member in ensemble for _, b in member.params.experts)
-    size = max(64, LAYER_CELLS[device if use_xla else "numpy"] // max(widest, rows.X.shape[1] // 4))
-    first, *others = row_blocks(rows.n_rows, size)
     keep_heap()
-    head = run(first)
-    if not others:
+    head = run(slice(size))
+    if n_rows <= size:
         return head
-    whole = map_arrays(lambda a: np.empty((*a.shape[:-1], rows.n_rows), a.dtype), head)
+    whole = map_arrays(lambda a: np.empty((*a.shape[:-1], n_rows), a.dtype), head)
 
-    def keep(block: slice, result: Any) -> None:
+    def keep(block: slice, result: T) -> None:
         map_arrays(lambda into, part: np.copyto(into[..., block], part), whole, result)
 
-    keep(first, head)
-    map_threads(lambda block: keep(block, run(block)), others, n_jobs)
+    keep(slice(size), head)
+    map_threads(lambda block: keep(block, run(block)), row_blocks(n_rows, size)[1:], n_jobs)
     return whole
+
+
+def _compiled_components(
+    device: str, size: int, model: Architecture, params: Params, batch: Batch
+) -> Components:
+    """`components` by XLA. Zeros fill a short batch up to `size`, so that one shape is compiled."""
+    m, dtype = batch.X.shape[1], params.experts[0].weight.dtype
+
+    def filled(array: np.ndarray) -> np.ndarray:
+        array = array if m == size else np.pad(array, [(0, 0), (0, size - m)])
+        return np.ascontiguousarray(array, dtype)
+
+    inputs = map_arrays(filled, Batch(batch.X, offset=batch.offset))
+    with computing_on(device, dtype == np.float64):
+        mixture = compiled(components, model)(params, inputs)
+    return map_arrays(lambda array: np.asarray(array)[..., :m], mixture)

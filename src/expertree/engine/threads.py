@@ -1,16 +1,21 @@
 """Threads. NumPy and XLA both compute outside the interpreter's lock."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from numbers import Integral
 from typing import Any, TypeVar
 
 import joblib
+import numpy as np
+from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
+
+_BLAS_LIMIT = threading.Lock()
 
 
 @cache
@@ -44,6 +49,34 @@ def thread_map(n_jobs: int | None, n_tasks: int) -> Iterator[Callable[..., Itera
 def map_threads(function: Callable[[Any], T], items: Sequence[Any], n_jobs: int | None) -> list[T]:
     with thread_map(n_jobs, len(items)) as mapper:
         return list(mapper(function, items))
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """The scope of a fit. BLAS's threads would reorder sums, and spin on the cores that it needs.
+
+    The limit belongs to the process. Of fits that overlap, only the first sets and restores it.
+    """
+    keep_heap()
+    with ExitStack() as stack:
+        if _BLAS_LIMIT.acquire(blocking=False):
+            stack.callback(_BLAS_LIMIT.release)
+            stack.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+        yield
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@cache
+def keep_heap() -> None:
+    """Once it has freed so large an array, glibc stops returning temporaries to the system.
+
+    Fetching them again for every block, a page at a time, would take a fifth of a pass.
+    """
+    np.empty(3_000_000)
 
 
 def row_blocks(n_rows: int, size: int) -> list[slice]:

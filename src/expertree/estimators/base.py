@@ -1,171 +1,373 @@
-"""What all HME estimators share: reading a table, and everything that follows the fit."""
+"""What all HME estimators share: they hold a fitted `Model`, and answer by it."""
 
-from typing import Any
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Self, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from expertree.core.ensemble import Components, Ensemble, Member, contracted, family_of
-from expertree.core.mixture import Batch, posterior
+from expertree.core import summaries
+from expertree.core.ensemble import Member
+from expertree.core.mixture import Batch
 from expertree.core.objectives import Objective, likelihood
-from expertree.engine.prediction import predict_components, predict_mean
+from expertree.data.dataset import Dataset
+from expertree.data.tables import ColumnLike, TableLike
+from expertree.data.targets import require_target
+from expertree.docstrings import documented
+from expertree.engine.prediction import Compute
 from expertree.engine.rows import Rows
-from expertree.estimators.explaining import Explainable
-from expertree.estimators.parts import by_parts
-from expertree.estimators.persistence import Saveable, check_finite, check_predicts
-from expertree.estimators.preparing import (
-    check_trials,
-    encode_rows,
-    require_given,
-    require_in_memory,
-)
-from expertree.estimators.streams import Survey
-from expertree.tables.encoding import Encoder
-from expertree.tables.targets import require_target
+from expertree.estimators import persistence
+from expertree.estimators.tasks import for_each_row
+from expertree.model import Model
+from expertree.solvers.em.result import LinearFit
+from expertree.solvers.sgd.fit import NeuralFit
+from expertree.store.codecs import VALUE, Codec
+
+if TYPE_CHECKING:
+    from expertree.explain.explanation import Explanation
+
+Fit = TypeVar("Fit", LinearFit, NeuralFit)
 
 
-class BaseHME(Explainable, Saveable):
-    """A subclass's `fit` sets `encoder_`, `target_`, `fitted_with_` and, last, `ensemble_`.
+class BaseHME(BaseEstimator, Generic[Fit]):
+    """A subclass checks its arguments, calls a solver, and hands the result to `_keep`."""
 
-    `offset` and `trials`, wherever they appear, hold one number for each row of X.
-    """
-
-    encoder_: Encoder
-    target_: Any
-    fitted_with_: tuple[str, ...]  # Which of groups, offset and trials are part of the model.
-    ensemble_: Ensemble
-    contraction_: float = 1.0  # Only a neural ensemble's calibration lowers it.
+    _STRUCTURE: ClassVar[tuple[str, ...]]  # The arguments that cannot change while a fit goes on.
+    _SCHEMA: ClassVar[Codec]
     device: str
     n_jobs: int | None
 
-    @by_parts
-    def gate_proba(self, X: Any) -> np.ndarray:
-        """π (rows, experts): each expert's probability before the target is seen.
+    @documented
+    def gate_proba(self, X: TableLike) -> np.ndarray:
+        """Each expert's probability before the target is seen.
 
         Members of an ensemble do not share regimes, so this, `posterior_proba` and
         `predict_experts` describe its representative tree.
+
+        Parameters
+        ----------
+        {X}
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_experts)
         """
-        return np.exp(self._experts(self.encoded_rows(X)).log_weight.T, dtype=float)
+        return for_each_row(self.model_, Dataset.of(X), _gate_proba, self._compute)
 
+    @documented
     def posterior_proba(
-        self, X: Any, y: Any, *, offset: Any = None, trials: Any = None
-    ) -> np.ndarray:
-        """H (rows, experts): each expert's probability once the target is seen."""
-        return posterior(*self._log_prior_and_density(X, y, offset, trials))[1].T
-
-    @by_parts
-    def predict_experts(self, X: Any, *, offset: Any = None, trials: Any = None) -> np.ndarray:
-        """Each expert's mean (rows, experts), with a last axis for several targets or classes."""
-        _, z, s = self._experts(self.encoded_rows(X, offset=offset, trials=trials))
-        means = family_of(self.ensemble_).mean(z, s)
-        return self.target_.decode(means.transpose(2, 0, 1))
-
-    @by_parts
-    def outside_training_range(self, X: Any) -> np.ndarray:
-        """For each row, whether a value lies beyond the training range or is an unknown label."""
-        self._require_fitted()
-        values = self.encoder_.schema.values(X, type(self).__name__)
-        return np.asarray(self.encoder_.outside_range(values).any(axis=1))
-
-    def encoded_rows(
         self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        offset: Any = None,
-        trials: Any = None,
-    ) -> Rows:
-        """A table as the fitted trees see it."""
-        self._require_fitted()
-        require_in_memory(X)
-        if y is not None:
-            require_given(self.fitted_with_, offset=offset, trials=trials)
-        values = self.encoder_.schema.values(X, type(self).__name__)
-        rows = encode_rows(self.encoder_, self.target_, values, y, sample_weight, offset, trials)
-        check_trials(family_of(self.ensemble_), rows)
-        return rows
+        X: TableLike,
+        y: ColumnLike,
+        *,
+        groups: ColumnLike = None,
+        offset: ColumnLike = None,
+        exposure: ColumnLike = None,
+        trials: ColumnLike = None,
+    ) -> np.ndarray:
+        """Each expert's probability once the row's target is seen, or those of its group.
 
-    def training_problem(self, X: Any, y: Any, **exposure: Any) -> tuple[Member, Objective, Batch]:
-        """The representative tree, its loss and a batch, for `trace` and `check_gradients`."""
-        batch = self.encoded_rows(X, y, **exposure).take(slice(None)).batch()
-        return self.ensemble_[0], likelihood, batch
+        Parameters
+        ----------
+        {X}
+        {y}
+        {groups}
+        {known}
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_experts)
+        """
+        dataset = self._observed(
+            X, y, groups=groups, offset=offset, exposure=exposure, trials=trials
+        )
+        return self.model_.posterior(self.model_.all_rows(dataset), self._compute).T
+
+    @documented
+    def predict_experts(
+        self,
+        X: TableLike,
+        *,
+        offset: ColumnLike = None,
+        exposure: ColumnLike = None,
+        trials: ColumnLike = None,
+    ) -> np.ndarray:
+        """Each expert's mean.
+
+        Parameters
+        ----------
+        {X}
+        {known}
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_experts)
+            With a last axis for several targets, or for classes.
+        """
+        dataset = self.model_.dataset(
+            X, None, {"offset": offset, "exposure": exposure, "trials": trials}
+        )
+        return for_each_row(self.model_, dataset, _expert_means, self._compute)
+
+    @documented
+    def outside_training_range(self, X: TableLike) -> np.ndarray:
+        """Whether a row has a value beyond those seen in training, or a new label.
+
+        Parameters
+        ----------
+        {X}
+
+        Returns
+        -------
+        ndarray of bool, of shape (n_rows,)
+        """
+        return for_each_row(self.model_, Dataset.of(X), _is_outside, self._compute)
+
+    @documented
+    def explain(
+        self,
+        X: TableLike | None = None,
+        y: ColumnLike = None,
+        sample_weight: ColumnLike = None,
+        *,
+        offset: ColumnLike = None,
+        exposure: ColumnLike = None,
+        trials: ColumnLike = None,
+        row_numbers: ArrayLike | None = None,
+    ) -> "Explanation":
+        """The regimes, rules, experts, importance and plots of the model, on some rows.
+
+        Parameters
+        ----------
+        X : array-like or data frame, default=None
+            Rows in memory. Without them, the result holds what the model alone can say.
+        y : array-like or column name(s), default=None
+            Their targets. Without them, an offset, exposure or trials may be left out too, and
+            predictions are then for one unit.
+        {sample_weight}
+        {known}
+        row_numbers : array-like of int, default=None
+            What to call the rows. By default their positions, from 0.
+
+        Returns
+        -------
+        Explanation
+            Print it, or show it in a notebook. Each part is computed when it is first used.
+        """
+        from expertree.explain.explanation import Explanation
+        from expertree.explain.fitted import FittedModel
+
+        fitted = FittedModel(self._fitted, self._compute)
+        extras: dict[str, ColumnLike] = {
+            "sample_weight": sample_weight,
+            "offset": offset,
+            "exposure": exposure,
+            "trials": trials,
+        }
+        if X is None:
+            if any(part is not None for part in (y, *extras.values(), row_numbers)):
+                raise ValueError("Without X there are no rows for the other arguments to describe.")
+            return Explanation(fitted)
+        dataset = self.model_.dataset(X, y, extras, () if y is None else None)
+        return Explanation(fitted, self.model_.rows(dataset.whole()), row_numbers)
+
+    @documented
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        X: TableLike | None = None,
+        y: ColumnLike = None,
+        sample_weight: ColumnLike = None,
+        *,
+        compare: Literal["refit", "unseen"] | None = "refit",
+        groups: ColumnLike = None,
+        offset: ColumnLike = None,
+        exposure: ColumnLike = None,
+        trials: ColumnLike = None,
+    ) -> None:
+        """Write the explanation on some rows as one self-contained HTML page.
+
+        Parameters
+        ----------
+        {path}
+        X : array-like or data frame, default=None
+            Rows in memory.
+        y : array-like or column name(s), default=None
+            Their targets. With them, the page compares the model with a plain linear one.
+        {sample_weight}
+        compare : {"refit", "unseen"} or None, default="refit"
+            How that comparison gets held-out rows. "refit" fits a copy of the model to most of the
+            rows. Say "unseen" if the model was not fitted to any of them, or None for none.
+        {groups}
+        {known}
+        """
+        from expertree.estimators.comparison import comparison_of
+        from expertree.explain.report import write_report
+
+        if compare not in ("refit", "unseen", None):
+            raise ValueError(f"compare must be 'refit', 'unseen' or None, not {compare!r}.")
+        if y is None and compare == "unseen":
+            raise ValueError("compare='unseen' needs rows with their target, y.")
+        if groups is not None and (y is None or compare is None):
+            raise ValueError("groups only choose the held-out rows of a comparison.")
+        extras = {
+            "sample_weight": sample_weight,
+            "offset": offset,
+            "exposure": exposure,
+            "trials": trials,
+        }
+        if X is None or y is None or compare is None:
+            return write_report(self.explain(X, y, **extras), path)
+        dataset = self.model_.dataset(X, y, extras | {"groups": groups})
+        write_report(self.explain(dataset), path, comparison_of(self, dataset, compare == "unseen"))
+
+    @documented
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to a file, for `expertree.load`.
+
+        Parameters
+        ----------
+        {path}
+        """
+        fit, structure = self._SCHEMA.write(self._fitted), VALUE.write(self._fitted_structure)
+        persistence.save(self, path, fit=fit, structure=structure)
+
+    @property
+    def model_(self) -> Model:
+        """The fitted model: its encoder, target, trees and calibration."""
+        return self._fitted.model
+
+    @property
+    def notes_(self) -> list[str]:
+        """All that the fit found worth telling, its warnings included."""
+        return self._fitted.notes
 
     @property
     def n_features_in_(self) -> int:
-        return len(self.encoder_.schema.columns)
+        """The number of columns that the model uses."""
+        return len(self.model_.encoder.schema.columns)
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        if not self.encoder_.schema.named:
+        """Their names, if X had any."""
+        if not (schema := self.model_.encoder.schema).is_named:
             raise AttributeError("The model was fitted on columns without names.")
-        return np.array(self.encoder_.schema.names, dtype=object)
+        return np.array(schema.names, dtype=object)
 
     @property
     def feature_kinds_(self) -> dict[str, str]:
         """Each column's kind: number, boolean, category, date or time."""
-        return {column.name: column.kind for column in self.encoder_.schema.columns}
+        return {column.name: column.kind for column in self.model_.encoder.schema.columns}
 
     @property
     def feature_levels_(self) -> dict[str, list[str]]:
         """The levels that the model knows, for each category column."""
-        columns = self.encoder_.schema.columns
+        columns = self.model_.encoder.schema.columns
         return {column.name: list(column.levels) for column in columns if column.kind == "category"}
 
     @property
     def target_names_(self) -> list[str]:
-        return list(self.target_.names)
+        """The names of the targets."""
+        return list(self.model_.target.names)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "ensemble_")
+        return hasattr(self, "_fit_result")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
-    def _require_fitted(self) -> None:
+    @property
+    def _fitted(self) -> Fit:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self._fit_result
 
-    def _class_weights(self, target: Any, survey: Survey | None) -> np.ndarray | None:
-        """Each class's weight. There is no `survey` where a fitted model goes on learning."""
-        return None
+    @property
+    def _compute(self) -> Compute:
+        return Compute(self.device, self.n_jobs)
 
-    def _mean(self, X: Any, offset: Any = None, trials: Any = None) -> np.ndarray:
-        rows = self.encoded_rows(X, offset=offset, trials=trials)
-        return self.target_.decode(predict_mean(self.ensemble_, rows, self.device, self.n_jobs).T)
+    def _keep(self, fit: Fit) -> Self:
+        self._fit_result: Fit = fit
+        self._fitted_structure = self._structure()
+        return self
 
-    def _distribution(self, kind: type, X: Any, offset: Any = None, trials: Any = None) -> Any:
-        rows = self.encoded_rows(X, offset=offset, trials=trials)
-        parts = predict_components(self.ensemble_, rows, self.device, self.n_jobs)
-        parts = contracted(parts, self.contraction_)
-        members = [member.architecture.tree.n_leaves for member in self.ensemble_]
-        return kind(family_of(self.ensemble_), parts, self.target_, members, self.n_jobs)
+    def _structure(self) -> dict[str, object]:
+        """With each collection as a list, which can be compared and saved."""
+        values: dict[str, Any] = {name: getattr(self, name, None) for name in self._STRUCTURE}
+        return {
+            name: list(value) if np.iterable(value) and not isinstance(value, str) else value
+            for name, value in values.items()
+        }
 
-    def _log_prior_and_density(
-        self, X: Any, y: Any, offset: Any, trials: Any
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Of each expert for each row, both (experts, rows)."""
-        require_target(y)
-        rows = self.encoded_rows(X, y, offset=offset, trials=trials)
-        assert rows.Y is not None
-        family, (log_prior, z, s) = family_of(self.ensemble_), self._experts(rows)
-        family.check(rows.Y.T)
-        return log_prior, family.log_density(z, s, rows.Y.T)
+    def _require_same_structure(self) -> None:
+        now = self._structure()
+        if changed := [name for name in now if now[name] != self._fitted_structure.get(name)]:
+            raise ValueError(
+                f"{' and '.join(changed)} changed after the model was fitted, so it cannot be "
+                "continued. Call fit without warm_start, or start from a clone."
+            )
 
-    def _experts(self, rows: Rows) -> Components:
-        tree = (self.ensemble_[0]._replace(weight=1.0),)
-        return predict_components(tree, rows, self.device, self.n_jobs)
+    def _training_set(self, X: TableLike, y: ColumnLike, **extras: ColumnLike) -> Dataset:
+        if (column := getattr(self, "exposure", None)) is not None:
+            if not isinstance(column, str):
+                raise ValueError("exposure names a column of X. Give an array to fit instead.")
+            if extras.get("exposure") is not None:
+                raise ValueError(f"exposure is given twice: to fit, and as the column {column!r}.")
+            extras["exposure"] = column
+        dataset = Dataset.of(X, y, **extras)
+        require_target(dataset.has_targets or None)
+        return dataset
 
-    def _check_loaded(self) -> None:
-        check_finite(self.ensemble_)
-        encoder, weights = self.encoder_, [member.weight for member in self.ensemble_]
-        if not np.isclose(sum(weights), 1) or min(weights) <= 0:
-            raise ValueError("its members' weights do not sum to 1")
-        if not 0 < self.contraction_ <= 1:
-            raise ValueError("its contraction is not between 0 and 1")
-        if not (np.isfinite([encoder.center, encoder.spread]).all() and (encoder.spread > 0).all()):
-            raise ValueError("its scalings are not all finite numbers")
-        # Whatever else is wrong shows when the model predicts a row of gaps.
-        check_predicts(lambda: self._mean(np.full((1, self.n_features_in_), None)))
+    def _observed(self, X: TableLike, y: ColumnLike, **extras: ColumnLike) -> Dataset:
+        """Rows with their targets, and with every extra that gives those their meaning."""
+        dataset = self.model_.dataset(X, y, extras)
+        require_target(dataset.has_targets or None)
+        return dataset
+
+    def _training_problem(
+        self, X: TableLike, y: ColumnLike, **extras: ColumnLike
+    ) -> tuple[Member, Objective, Batch]:
+        """The representative tree, its loss and a batch, for `trace` and `check_gradients`."""
+        model = self.model_
+        rows = model.encoded(model.all_rows(model.dataset(X, y, extras)))
+        return model.trees[0], likelihood, rows.take(slice(None)).batch()
+
+    @classmethod
+    def _from_file(cls, contents: dict[str, Any]) -> Self:
+        self = cls(**VALUE.read(contents["parameters"]))
+        self._keep(cls._SCHEMA.read(contents["fit"]))
+        self._fitted_structure = VALUE.read(contents["structure"]) or self._fitted_structure
+        gaps = Rows(np.full((1, self.n_features_in_), np.nan))
+        persistence.check_predicts(lambda: self.model_.mean(gaps, self._compute))
+        return self
+
+    @property
+    def _repr_html_(self) -> Callable[[], str]:
+        """What the model alone can say, above scikit-learn's diagram. Absent where that is."""
+        diagram = super()._repr_html_
+        if not self.__sklearn_is_fitted__():
+            return diagram
+        return lambda: self.explain()._repr_html_() + diagram()
+
+    def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
+        page = {"text/html": self._repr_html_()} if hasattr(self, "_repr_html_") else {}
+        return {"text/plain": repr(self), **page}
+
+
+def _gate_proba(model: Model, rows: Rows, compute: Compute) -> np.ndarray:
+    return np.exp(model.representative.mixtures(rows, compute).log_weight.T, dtype=float)
+
+
+def _expert_means(model: Model, rows: Rows, compute: Compute) -> np.ndarray:
+    means = summaries.component_means(model.family, model.representative.mixtures(rows, compute))
+    return model.target.decode(means.transpose(2, 0, 1))
+
+
+def _is_outside(model: Model, rows: Rows, compute: Compute) -> np.ndarray:
+    return np.asarray(model.encoder.outside_range(rows.X).any(axis=1))

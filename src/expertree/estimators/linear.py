@@ -1,110 +1,354 @@
 """Generalised linear experts under linear gates, fitted by EM."""
 
-from dataclasses import dataclass, field
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
+from typing import ClassVar, Literal, Self
 
-from expertree.core.families import fixed_dispersion, regression_family
-from expertree.estimators import arguments as check
-from expertree.estimators.linear_base import BaseLinearHME
-from expertree.estimators.streams import Chunk, Survey
-from expertree.estimators.tasks import BaseHMEClassifier, BaseHMERegressor
-from expertree.tables.targets import ClassTarget, NumericTarget
+from numpy.typing import ArrayLike
+from sklearn.base import is_classifier
 
+from expertree import arguments as check
+from expertree.arguments import Auto, Path, Seed
+from expertree.core.families import Family
+from expertree.core.linear.layout import Layout
+from expertree.core.tree import Shape, Tree
+from expertree.data.dataset import Dataset
+from expertree.data.tables import ColumnLike, TableLike
+from expertree.docstrings import documented, shared
+from expertree.engine.threads import thread_count
+from expertree.engine.xla import check_device
+from expertree.estimators.inference import LinearInference
+from expertree.estimators.tasks import HMEClassifierMixin, HMERegressorMixin
+from expertree.limits import LIMITS
+from expertree.solvers.em import fit as em
+from expertree.solvers.em.data import BlockMaker
+from expertree.specification import (
+    Features,
+    Specification,
+    architecture,
+    class_weights,
+    untrained_model,
+)
+from expertree.store import schema
+from expertree.store.checkpoint import Checkpoint
 
-class HMERegressor(BaseHMERegressor, BaseLinearHME):
-    """A tree of linear gates over linear experts, with standard errors for all of them.
+_CANNOT_CHANGE_THE_FIT = ("checkpoint", "device", "inference", "max_time", "n_jobs", "verbose")
 
-    By default the number of experts is chosen by BIC. X may hold text, dates, gaps and any scale.
-    The arguments are described in docs/linear.md.
-    """
-
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        *,
-        groups: Any = None,
-        offset: Any = None,
-        trials: Any = None,
-        assignment: Any = None,
-    ) -> Self:
-        """Search for the best model. Each further argument has one entry for each row.
-
-        Weights count as repeated rows, the rows of a group share one expert, `offset` is added to
-        every expert's linear predictor, and `trials` is for the binomial family. `assignment`
-        replaces the search by one start: each row's expert, or its probabilities (rows, experts).
-        """
-        return self._fit(Chunk(X, y, sample_weight, offset, trials), groups, assignment)
-
-    def partial_fit(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        *,
-        groups: Any = None,
-        offset: Any = None,
-        trials: Any = None,
-    ) -> Self:
-        """Learn from more rows by online EM. A first call fixes the tree and the encoding."""
-        return self._partial_fit(Chunk(X, y, sample_weight, offset, trials), groups)
-
-    def _new_target(self, survey: Survey, classes: Any) -> NumericTarget:
-        is_standardized = regression_family(self.family, 1).standardized
-        return NumericTarget.fit(survey.y, is_standardized, survey.weight)
-
-    def _experts_for(self, target: NumericTarget) -> dict[str, Any]:
-        is_fixed = not isinstance(self.scale, str)
-        family = regression_family(self.family, len(target.names), correlated=not is_fixed)
-        if not family.n_dispersion and self.scale != "expert":
-            raise ValueError(f"scale has no meaning for the {type(family).__name__} family.")
-        if not is_fixed:
-            scale = check.one_of("scale", self.scale, ["expert", "shared", "input"])
-            return {"family": family, "scale": scale}
-        scores = fixed_dispersion(family, check.positive("scale", self.scale) / target.spread)
-        return {"family": family, "scale": "fixed", "fixed_dispersion": scores}
+_DOCS = shared("""
+[tree]
+tree : "auto", int, tuple of int or Tree, default="auto"
+    A number of experts under one gate, the children on each level such as (2, 3), or an uneven
+    `Tree`. "auto" chooses the tree by BIC.
+[fitting]
+{features}
+shared_features : list of str or int, default=None
+    The columns whose coefficients are the same in all experts.
+alpha : float, default=1
+    The strength of the weak priors. 0 is maximum likelihood.
+n_init : int or "auto", default="auto"
+    The number of starts. "auto" is 3 to 56, by their cost, and 1 is one run with no search.
+max_iter : int, default=500
+    The most iterations in one run of EM.
+tol : float, default=1e-9
+    The gain in log-likelihood for each row under which a run ends.
+max_experts : int, default=16
+    Where `tree="auto"` stops growing.
+inference : bool or "auto", default="auto"
+    Whether to compute standard errors. "auto" does so for up to 1,000 parameters.
+warm_start : bool, default=False
+    Go on from the last fit. n fits with `max_iter=1` equal one with `max_iter=n`.
+forgetting : float, default=0
+    For `partial_fit`: the share by which the past fades with each row.
+{running}
+[assignment]
+assignment : array-like of shape (n_rows,) or (n_rows, n_experts), default=None
+    One start in place of the search: each row's expert, or its probabilities. The experts keep
+    that order.
+""")
+_documented = partial(documented, own=_DOCS)
 
 
 @dataclass(repr=False, eq=False)
-class HMEClassifier(BaseHMEClassifier, BaseLinearHME):
-    """A tree of linear gates over logistic experts, with standard errors for all of them.
+class BaseLinearHME(LinearInference):
+    """The arguments and the fit that `HMERegressor` and `HMEClassifier` share."""
 
-    By default the number of experts is chosen by BIC. X may hold text, dates, gaps and any scale.
-    The arguments are described in docs/linear.md.
+    tree: Shape | Auto = "auto"
+    _: KW_ONLY
+    family: str | Family = "auto"
+    scale: str | float = "expert"
+    expert_features: Features = None
+    gate_features: Features = None
+    shared_features: Features = None
+    alpha: float = 1.0
+    n_init: int | Auto = "auto"
+    max_iter: int = 500
+    tol: float = 1e-9
+    max_experts: int = 16
+    max_time: float | None = None
+    inference: bool | Auto = "auto"
+    warm_start: bool = False
+    checkpoint: Path | None = None
+    forgetting: float = 0.0
+    random_state: Seed = None
+    n_jobs: int | None = None
+    device: Literal["cpu", "gpu"] = "cpu"
+    verbose: bool | None = None
+
+    _STRUCTURE: ClassVar = (
+        "family",
+        "scale",
+        "expert_features",
+        "gate_features",
+        "shared_features",
+    )
+    _SCHEMA: ClassVar = schema.LINEAR_FIT
+
+    def _fit(
+        self, X: TableLike, y: ColumnLike, assignment: ArrayLike | None, **extras: ColumnLike
+    ) -> Self:
+        options = self._options()
+        if options.forgetting:
+            raise ValueError("forgetting is for partial_fit: set it after fit, with set_params.")
+        is_continued = check.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
+        if assignment is not None and (is_continued or options.n_init not in (None, 1)):
+            raise ValueError("assignment is the one start, so it excludes warm_start and n_init.")
+        dataset, maker = self._prepare(X, y, extras, is_continued)
+        if "groups" in dataset.extras and self.device != "cpu":
+            raise ValueError("EM with groups runs on the CPU only. Set device after the fit.")
+        earlier = self._fitted if is_continued else None
+        return self._keep(em.fit(maker, dataset, options, earlier, assignment, self._keep))
+
+    def _partial_fit(
+        self, X: TableLike, y: ColumnLike, classes: ArrayLike | None, **extras: ColumnLike
+    ) -> Self:
+        options, is_continued = self._options(), self.__sklearn_is_fitted__()
+        if self.checkpoint is not None and not is_continued:
+            raise ValueError("checkpoint is for fit. Between calls of partial_fit, use save.")
+        dataset, maker = self._prepare(X, y, extras, is_continued, classes)
+        if options.max_experts and not is_continued:  # The first rows choose the tree.
+            return self._keep(em.fit(maker, dataset, options, on_interrupt=self._keep))
+        earlier = self._fitted if is_continued else None
+        return self._keep(em.fit_online(maker, dataset, options, earlier))
+
+    def _options(self) -> em.Options:
+        thread_count(self.n_jobs)
+        check_device(self.device)
+        max_experts = check.whole("max_experts", self.max_experts)
+        inference = check.one_of("inference", self.inference, ["auto", True, False])
+        identity = self.get_params(deep=False) | dict.fromkeys(_CANNOT_CHANGE_THE_FIT)
+        return em.Options(
+            rng=check.generator(self.random_state),
+            alpha=check.number("alpha", self.alpha),
+            tol=check.number("tol", self.tol),
+            max_iter=check.whole("max_iter", self.max_iter),
+            n_init=check.unless_auto("n_init", self.n_init, check.whole),
+            max_experts=max_experts if check.is_auto(self.tree) else None,
+            deadline=check.deadline(self.max_time),
+            inference=check.unless_auto("inference", inference, check.flag),
+            forgetting=check.number("forgetting", self.forgetting, below=1),
+            device=self.device,
+            verbose=None if self.verbose is None else bool(self.verbose),
+            checkpoint=Checkpoint(self.checkpoint, identity),
+        )
+
+    def _prepare(
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        extras: dict[str, ColumnLike],
+        is_continued: bool,
+        classes: ArrayLike | None = None,
+    ) -> tuple[Dataset, BlockMaker]:
+        """For a new fit, or for more of the fitted model, whose arguments must still stand."""
+        class_weight, is_grown = getattr(self, "class_weight", None), check.is_auto(self.tree)
+        tree = Tree() if is_grown else Tree.of(self.tree)
+        if is_continued:
+            self._require_same_structure()
+            if not is_grown and tree not in (self.tree_, self._fitted.state.layout.tree):
+                raise ValueError(
+                    "tree changed after the model was fitted, so it cannot be continued."
+                )
+            weights = class_weights(self.model_, class_weight, None)
+            maker = BlockMaker(self.model_, self._fitted.layout, weights, self.n_jobs)
+            return self._observed(X, y, **extras), maker
+
+        dataset = self._training_set(X, y, **extras)
+        max_correlated = LIMITS["targets"] if isinstance(self.scale, str) else 1
+        wanted = Specification(type(self).__name__, is_classifier(self), self.family)
+        model, profile = untrained_model(
+            dataset, wanted._replace(max_correlated=max_correlated), classes
+        )
+        scale = None if self.scale == "expert" else self.scale
+        shape = architecture(model, tree, scale, self.expert_features, self.gate_features)
+        shared_inputs = model.encoder.inputs_of(self.shared_features) or ()
+        if shape.expert_inputs is not None:
+            shape = replace(
+                shape, expert_inputs=tuple(sorted({*shape.expert_inputs, *shared_inputs}))
+            )
+        if not (tree.children or is_grown):  # With no gate, its columns may vary within groups.
+            shape = replace(shape, gate_inputs=())
+        layout = Layout(shape, len(model.encoder.features), shared_inputs)
+        return dataset, BlockMaker(
+            model, layout, class_weights(model, class_weight, profile), self.n_jobs
+        )
+
+
+@_documented
+@dataclass(repr=False, eq=False)
+class HMERegressor(HMERegressorMixin, BaseLinearHME):
+    """A tree of linear gates over generalised linear experts, with standard errors for all.
+
+    Parameters
+    ----------
+    {tree}
+    {family}
+    scale : {"expert", "shared", "input"} or float, default="expert"
+        The spread is a constant for each expert, one for all, log-linear in the experts' columns,
+        or fixed, as σ in the target's units.
+    {exposure_column}
+    {fitting}
+
+    Examples
+    --------
+    >>> model = HMERegressor(random_state=0).fit(X, y)  # doctest: +SKIP
+    >>> print(model.summary())  # doctest: +SKIP
     """
 
-    class_weight: Any = field(default=None, kw_only=True)
+    exposure: str | None = field(default=None, kw_only=True)
 
+    @_documented
     def fit(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
+        X: TableLike,
+        y: ColumnLike,
+        sample_weight: ColumnLike = None,
         *,
-        groups: Any = None,
-        assignment: Any = None,
+        groups: ColumnLike = None,
+        offset: ColumnLike = None,
+        exposure: ColumnLike = None,
+        trials: ColumnLike = None,
+        assignment: ArrayLike | None = None,
     ) -> Self:
-        """Search for the best model. The arguments are those of `HMERegressor.fit`."""
-        return self._fit(Chunk(X, y, sample_weight), groups, assignment)
+        """Search for the best model.
 
+        Parameters
+        ----------
+        {X}
+        {y}
+        {sample_weight}
+        {groups}
+        {known}
+        {assignment}
+
+        Returns
+        -------
+        self
+        """
+        known = {"offset": offset, "exposure": exposure, "trials": trials}
+        return self._fit(X, y, assignment, sample_weight=sample_weight, groups=groups, **known)
+
+    @documented
     def partial_fit(
         self,
-        X: Any,
-        y: Any,
-        classes: Any = None,
-        sample_weight: Any = None,
+        X: TableLike,
+        y: ColumnLike,
+        sample_weight: ColumnLike = None,
         *,
-        groups: Any = None,
+        groups: ColumnLike = None,
+        offset: ColumnLike = None,
+        exposure: ColumnLike = None,
+        trials: ColumnLike = None,
     ) -> Self:
-        """Learn from more rows by online EM. A first call needs `classes` unless y has them all."""
+        """Learn from more rows by online EM. A first call fixes the tree and the encoding.
+
+        Parameters
+        ----------
+        {X}
+        {y}
+        {sample_weight}
+        {groups}
+        {known}
+
+        Returns
+        -------
+        self
+        """
+        known = {"offset": offset, "exposure": exposure, "trials": trials}
+        return self._partial_fit(X, y, None, sample_weight=sample_weight, groups=groups, **known)
+
+
+@_documented
+@dataclass(repr=False, eq=False)
+class HMEClassifier(HMEClassifierMixin, BaseLinearHME):
+    """A tree of linear gates over logistic experts, with standard errors for all of them.
+
+    Parameters
+    ----------
+    {tree}
+    {class_family}
+    scale : "expert", default="expert"
+        Classes have no spread, so any other value is an error.
+    {fitting}
+
+    Examples
+    --------
+    >>> model = HMEClassifier(random_state=0).fit(X, y)  # doctest: +SKIP
+    >>> model.coef_table()  # doctest: +SKIP
+    """
+
+    class_weight: dict[object, float] | Literal["balanced"] | None = field(
+        default=None, kw_only=True
+    )
+
+    @_documented
+    def fit(
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        sample_weight: ColumnLike = None,
+        *,
+        groups: ColumnLike = None,
+        assignment: ArrayLike | None = None,
+    ) -> Self:
+        """Search for the best model.
+
+        Parameters
+        ----------
+        {X}
+        {y}
+        {sample_weight}
+        {groups}
+        {assignment}
+
+        Returns
+        -------
+        self
+        """
+        return self._fit(X, y, assignment, sample_weight=sample_weight, groups=groups)
+
+    @documented
+    def partial_fit(
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        classes: ArrayLike | None = None,
+        sample_weight: ColumnLike = None,
+        *,
+        groups: ColumnLike = None,
+    ) -> Self:
+        """Learn from more rows by online EM. A first call needs `classes` unless y has them all.
+
+        Parameters
+        ----------
+        {X}
+        {y}
+        {classes}
+        {sample_weight}
+        {groups}
+
+        Returns
+        -------
+        self
+        """
         self._check_stream(classes)
-        return self._partial_fit(Chunk(X, y, sample_weight), groups, classes)
-
-    def _new_target(self, survey: Survey, classes: Any) -> ClassTarget:
-        return ClassTarget.fit(survey.y, classes)
-
-    def _experts_for(self, target: ClassTarget) -> dict[str, Any]:
-        if self.scale != "expert":
-            raise ValueError("scale has no meaning for a classifier.")
-        return {"family": self._family_for(target)}
+        return self._partial_fit(X, y, classes, sample_weight=sample_weight, groups=groups)

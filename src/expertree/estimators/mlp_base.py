@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
@@ -9,30 +10,39 @@ from itertools import pairwise
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import train_test_split
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from expertree import arguments as check
+from expertree.arguments import Auto, Path, Seed
 from expertree.core import objectives
 from expertree.core.activations import ACTIVATIONS
+from expertree.core.arrays import map_arrays
 from expertree.core.ensemble import Member
-from expertree.core.families import Bernoulli, Categorical, Normal, Poisson
+from expertree.core.families import Bernoulli, Categorical, Normal, Poisson, Response
 from expertree.core.layers import Dense
 from expertree.core.mixture import Architecture, Batch, Params
 from expertree.core.tree import Tree
-from expertree.engine.prediction import predict_mean
+from expertree.data.dataset import Dataset, Partition
+from expertree.data.extras import row_weights
+from expertree.data.sources import is_partitioned
+from expertree.data.tables import TableLike
+from expertree.docstrings import documented
+from expertree.engine.prediction import Compute, predict_mean
 from expertree.engine.rows import Rows
 from expertree.engine.xla import check_device
-from expertree.estimators import arguments as check
-from expertree.estimators.persistence import Saveable, check_finite, check_predicts
+from expertree.estimators import persistence
 from expertree.limits import check_limit
-from expertree.solvers import optimizers
-from expertree.solvers.lbfgs import minimize_loss
-from expertree.solvers.minibatch import Batches, Learner, dropout_noise, train
-from expertree.solvers.plateau import Plateau
-from expertree.solvers.steps import Method
-from expertree.tables.targets import row_weights
+from expertree.solvers.sgd import optimizers
+from expertree.solvers.sgd.lbfgs import minimize_loss
+from expertree.solvers.sgd.minibatch import Batches, Trainer, dropout_noise, train
+from expertree.solvers.sgd.plateau import Plateau
+from expertree.solvers.sgd.steps import Method
+from expertree.store.codecs import VALUE
 
 LEAF = Tree()
 OUTPUTS: dict[str, tuple[Any, objectives.Objective]] = {
@@ -44,20 +54,20 @@ OUTPUTS: dict[str, tuple[Any, objectives.Objective]] = {
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class BaseMLP(Saveable):
+class BaseMLP(BaseEstimator):
     """The weights live in `coefs_` and `intercepts_` alone, so that changes to them take effect."""
 
     solver: str = "adam"
     alpha: float = 0.0001
-    batch_size: Any = "auto"
+    batch_size: int | Auto = "auto"
     learning_rate: str = "constant"
     learning_rate_init: float = 0.001
     power_t: float = 0.5
     max_iter: int = 200
     shuffle: bool = True
-    random_state: Any = None
+    random_state: Seed = None
     tol: float = 1e-4
-    verbose: Any = False
+    verbose: bool | int = False
     warm_start: bool = False
     momentum: float = 0.9
     nesterovs_momentum: bool = True
@@ -66,7 +76,7 @@ class BaseMLP(Saveable):
     beta_1: float = 0.9
     beta_2: float = 0.999
     epsilon: float = 1e-8
-    n_iter_no_change: Any = 10
+    n_iter_no_change: float = 10
     max_fun: int = 15000
     dropout: float = 0.0
     device: str = "cpu"
@@ -76,22 +86,58 @@ class BaseMLP(Saveable):
     hidden_layer_sizes: ClassVar[Any]
     activation: ClassVar[Any]
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train from new random weights, or with `warm_start` from the present ones."""
+    def fit(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Train from new random weights, or with `warm_start` from the present ones.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_rows, n_features)
+            Numbers without gaps.
+        y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+            The targets.
+        sample_weight : array-like of shape (n_rows,), default=None
+            How much each row counts.
+
+        Returns
+        -------
+        self
+        """
         return self._fit(X, y, sample_weight, is_partial=False)
 
     @classmethod
-    def from_sklearn(cls, fitted: Any) -> Self:
-        """The same model as a fitted MLP of scikit-learn's, with its arguments and attributes."""
+    def from_sklearn(cls, fitted: BaseEstimator) -> Self:
+        """Carry over a model from scikit-learn.
+
+        Parameters
+        ----------
+        fitted : sklearn.neural_network.MLPClassifier or MLPRegressor
+            A fitted model.
+
+        Returns
+        -------
+        estimator
+            The same model, with its arguments and attributes.
+        """
         check_is_fitted(fitted)
         model = cls(**fitted.get_params())
         attributes = {name: value for name, value in vars(fitted).items() if name[0] != "_"}
         model.__dict__.update(deepcopy(attributes))
         return model
 
-    def training_problem(self, X: Any, y: Any) -> tuple[Member, objectives.Objective, Batch]:
+    @documented
+    def save(self, path: Path) -> None:
+        """Write the fitted model to a file, for `expertree.load`.
+
+        Parameters
+        ----------
+        {path}
+        """
+        fitted = {name: getattr(self, name) for name in _FITTED if hasattr(self, name)}
+        persistence.save(self, path, fit=VALUE.write(fitted))
+
+    def _training_problem(self, X: Any, y: Any) -> tuple[Member, objectives.Objective, Batch]:
         """The network, its loss and a batch, for `trace` and `check_gradients`."""
-        rows = Rows(self._inputs(X), self._encode(y)).take(slice(None))
+        rows = Rows(self._inputs(X), Response(self._encode(y))).take(slice(None))
         return self._member(self._params()), OUTPUTS[self.out_activation_][1], rows.batch()
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -138,7 +184,7 @@ class BaseMLP(Saveable):
         Y, weight, output = self._targets(
             y, row_weights(sample_weight, X.shape[0]), is_first, is_partial
         )
-        rows = Rows(X, Y, weight)
+        rows = Rows(X, Response(Y), weight)
         # Seeding takes longer than a small step, which has nothing to draw.
         draws = is_first or not is_partial or self.dropout or X.shape[0] > self._batch_size()
         random = check_random_state(self.random_state) if draws else None
@@ -153,7 +199,6 @@ class BaseMLP(Saveable):
 
     def _initialize(self, rows: Rows, output: str, random: Any) -> None:
         """Glorot's uniform weights, drawn in scikit-learn's order so that a seed means the same."""
-        assert rows.Y is not None
         hidden = check.widths("hidden_layer_sizes", self.hidden_layer_sizes)
         shapes = list(pairwise([rows.X.shape[1], *hidden, rows.Y.shape[1]]))
         check_limit("weights in one model", sum(map(math.prod, shapes)))
@@ -202,7 +247,7 @@ class BaseMLP(Saveable):
         at_once = (
             1 if is_partial and batches.per_epoch == 1 else 16 if batches.per_epoch <= 16 else 256
         )
-        learner = Learner(method, start, settings, rows, batches, self.device, noise, at_once)
+        trainer = Trainer(method, start, settings, rows, batches, self.device, noise, at_once)
 
         best = getattr(self, "best_validation_score_" if score else "best_loss_", None)
         rule = Plateau(
@@ -222,10 +267,10 @@ class BaseMLP(Saveable):
             rows_seen=self.t_,
         )
         try:
-            train([learner], rule, 1, False if self.verbose or is_partial else self.progress_bar)
+            train([trainer], rule, 1, False if self.verbose or is_partial else self.progress_bar)
         finally:  # An interrupt keeps what was learned.
-            self._keep(rule.best_params or learner.params)
-            self._paused = (method, rows.X.dtype), learner.paused(), rule.rate
+            self._keep(rule.best_params or trainer.params)
+            self._paused = (method, rows.X.dtype), trainer.paused(), rule.rate
             self._record(rule)
         if not (is_partial or rule.has_converged):
             message = (
@@ -247,7 +292,6 @@ class BaseMLP(Saveable):
 
     def _hold_out(self, rows: Rows, random: Any) -> tuple[np.ndarray, Any]:
         """The positions of the rows to train on, and the score of a network on the others."""
-        assert rows.Y is not None
         is_binary = self.out_activation_ == "logistic" and rows.Y.shape[1] == 1
         index, others = train_test_split(
             np.arange(rows.n_rows),
@@ -259,7 +303,7 @@ class BaseMLP(Saveable):
             raise ValueError(
                 "The validation set is too small. Raise validation_fraction or give more rows."
             )
-        held_out = Rows(*(part if part is None else part[others] for part in rows))
+        held_out = map_arrays(lambda part: part[others], rows)
 
         def score(params: Params) -> float:
             outputs = self._outputs(held_out.X, params)
@@ -315,7 +359,22 @@ class BaseMLP(Saveable):
         """Ŷ (rows, outputs) of checked inputs."""
         params = params or self._params()
         dtype = np.result_type(X.dtype, params.experts[0].weight.dtype)
-        return predict_mean((self._member(params),), Rows(X), self.device, None, math.inf, dtype).T
+        compute = Compute(self.device, None, math.inf, dtype)
+        outputs = predict_mean((self._member(params),), Rows(X), compute)
+        return outputs.T.astype(dtype, copy=False)
+
+    def _each_row(self, X: TableLike, method: Callable[[Any, TableLike], np.ndarray]) -> np.ndarray:
+        """`method` of X, which may come in partitions."""
+        if not is_partitioned(X):
+            return method(self, X)
+        check_is_fitted(self)
+
+        def like() -> np.ndarray:
+            with warnings.catch_warnings(action="ignore"):  # The row has no column names.
+                return method(self, np.zeros((1, self.n_features_in_)))
+
+        # Of a copy, so that a later fit cannot change what Dask has yet to compute.
+        return Dataset.of(X).stacked(partial(_of_partition, method, deepcopy(self)), like)
 
     def _inputs(self, X: Any) -> Any:
         if not hasattr(self, "coefs_"):
@@ -331,7 +390,7 @@ class BaseMLP(Saveable):
         return fits and not hasattr(self, "feature_names_in_") and bool(np.isfinite(X).all())
 
     def _batch_size(self) -> int:
-        return 200 if check.is_auto(self.batch_size) else self.batch_size
+        return check.unless_auto("batch_size", self.batch_size, check.whole) or 200
 
     def _check_arguments(self, is_partial: bool) -> None:
         if is_partial and self.early_stopping:
@@ -339,7 +398,7 @@ class BaseMLP(Saveable):
         check.one_of("activation", self.activation, ["logistic", *ACTIVATIONS])
         check.one_of("solver", self.solver, ["adam", "sgd", "lbfgs"])
         check.one_of("learning_rate", self.learning_rate, ["constant", "invscaling", "adaptive"])
-        check.whole("batch_size", self._batch_size())
+        self._batch_size()
         for names, checked in _RANGES:
             for name in names:
                 checked(name, getattr(self, name))
@@ -347,10 +406,21 @@ class BaseMLP(Saveable):
             raise ValueError("dropout needs a stochastic solver: 'adam' or 'sgd'.")
         check_device(self.device)
 
-    def _check_loaded(self) -> None:
-        check_finite((self._member(self._params()),))
-        check_predicts(lambda: self._outputs(np.zeros((1, self.n_features_in_))))
+    @classmethod
+    def _from_file(cls, contents: dict[str, Any]) -> Self:
+        self, fitted = cls(**VALUE.read(contents["parameters"])), VALUE.read(contents["fit"])
+        self.__dict__.update({name: fitted[name] for name in _FITTED if name in fitted})
+        self._keep(self._params())
+        persistence.check_predicts(lambda: self._outputs(np.zeros((1, self.n_features_in_))))
+        return self
 
+
+_FITTED = (
+    *("coefs_", "intercepts_", "classes_", "out_activation_", "n_layers_", "n_outputs_"),
+    *("n_features_in_", "feature_names_in_", "n_iter_", "t_", "loss_", "best_loss_"),
+    *("loss_curve_", "validation_scores_", "best_validation_score_"),
+)
+"""The attributes that the model file holds, under scikit-learn's names."""
 
 FLOATS = (np.float64, np.float32)
 _RANGES: list[tuple[list[str], Any]] = [
@@ -362,6 +432,12 @@ _RANGES: list[tuple[list[str], Any]] = [
     (["shuffle", "warm_start", "nesterovs_momentum", "early_stopping"], check.flag),
     (["n_iter_no_change"], lambda name, value: value == math.inf or check.whole(name, value)),
 ]
+
+
+def _of_partition(
+    method: Callable[[BaseMLP, TableLike], np.ndarray], model: BaseMLP, partition: Partition
+) -> np.ndarray:
+    return method(model, partition.native)
 
 
 def _is_plain_target(y: Any, n_rows: int) -> bool:

@@ -1,150 +1,223 @@
 """Hierarchical mixtures of neural experts, trained by backpropagation."""
 
-import math
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Literal, Self
 
-import numpy as np
+from numpy.typing import ArrayLike
 
-from expertree.core.families import CensoredNormal, Family, fixed_dispersion, regression_family
-from expertree.core.mixture import Bounds
-from expertree.estimators import arguments as check
+from expertree.data.tables import ColumnLike, TableLike
+from expertree.docstrings import documented, shared
 from expertree.estimators.neural_base import BaseNeuralHME
-from expertree.estimators.streams import Chunk
-from expertree.estimators.tasks import BaseHMEClassifier, BaseHMERegressor
-from expertree.tables import support
-from expertree.tables.targets import ClassTarget, NumericTarget, Target, numeric_values
+from expertree.estimators.tasks import HMEClassifierMixin, HMERegressorMixin
 
-UNBOUNDED = 1e4
-MAX_CORRELATED = 10
-"""With more targets than this, an expert's are independent: their pairs would be too many."""
+_DOCS = shared("""
+[tree]
+tree : int, tuple of int or Tree, default=4
+    A number of experts under one gate, the children on each level such as (2, 3), or an uneven
+    `Tree([1, [2, 3]])`.
+[training]
+expert_layers : int or tuple of int, default=(64, 64)
+    The widths of each expert's hidden layers. () is linear.
+gate_layers : int or tuple of int, default=(32,)
+    The same for the gates.
+activation : {"silu", "identity", "sigmoid", "tanh", "relu"}, default="silu"
+    Or a name that was added to `expertree.core.activations.ACTIVATIONS`.
+{features}
+preprocess : bool, default=True
+    Whether to scale X and y.
+embedding : bool, default=True
+    Whether each number gets a small periodic network of its own.
+objective : {"auto", "likelihood", "squared_error"}, default="auto"
+    "auto" is the likelihood, with the log of the squared error added for normal targets.
+optimizer : {"auto", "adam", "sgd"}, default="auto"
+    "auto" is the tuned recipe. The others are plain, at a constant rate.
+learning_rate : float or "auto", default="auto"
+    "auto" is 0.01, and 0.001 for Adam.
+batch_size : int or "auto", default="auto"
+    "auto" is 64 to 256, by the table's size.
+dropout : float, default=0
+    The share of the experts' hidden units that each step drops.
+max_epochs : int or "auto", default="auto"
+    The most passes over the rows. "auto" depends on the table's size.
+early_stopping : bool, default=True
+    Whether to stop by the score on held-out rows.
+calibrate : bool or "auto", default="auto"
+    "auto" calibrates whenever rows are held out. A fixed σ is never recalibrated.
+cv : int, splitter or iterable of splits, default=None
+    Chooses the held-out rows, as `TimeSeriesSplit()` does. Its last three splits are used.
+n_members : int, default=8
+    The number of trees in the ensemble.
+{running}
+[validation]
+X_val : array-like or data frame, default=None
+    Rows to hold out, in place of some of X.
+y_val : array-like, default=None
+    Their targets.
+sample_weight_val : array-like, default=None
+    Their weights.
+""")
+_documented = partial(documented, own=_DOCS)
 
 
+@_documented
 @dataclass(repr=False, eq=False)
-class NeuralHMERegressor(BaseHMERegressor, BaseNeuralHME):
-    """An ensemble of trees of gates over neural experts, which predicts all of p(y|x).
+class NeuralHMERegressor(HMERegressorMixin, BaseNeuralHME):
+    """An ensemble of trees of gates over neural experts, which predicts all of p(y|x) untuned.
 
-    The defaults need no tuning, and X may hold text, dates, gaps and any scale. The arguments
-    are described in docs/neural.md.
+    Parameters
+    ----------
+    {tree}
+    {family}
+    scale : {"input", "expert", "shared"} or float, default="input"
+        The spread depends on x, is a constant for each expert or one for all, or is fixed, as σ in
+        the target's units.
+    {exposure_column}
+    {training}
 
+    Examples
+    --------
     >>> model = NeuralHMERegressor(random_state=0).fit(X, y)  # doctest: +SKIP
     >>> lower, upper = model.predict_distribution(X).interval(0.9)  # doctest: +SKIP
     """
 
-    scale: Any = field(default="input", kw_only=True)
+    scale: str | float = field(default="input", kw_only=True)
+    exposure: str | None = field(default=None, kw_only=True)
 
+    @_documented
     def fit(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
+        X: TableLike,
+        y: ColumnLike,
+        sample_weight: ColumnLike = None,
         *,
-        groups: Any = None,
-        X_val: Any = None,
-        y_val: Any = None,
-        sample_weight_val: Any = None,
-        offset: Any = None,
-        trials: Any = None,
+        groups: ColumnLike = None,
+        X_val: TableLike | None = None,
+        y_val: ColumnLike = None,
+        sample_weight_val: ColumnLike = None,
+        offset: ColumnLike = None,
+        exposure: ColumnLike = None,
+        trials: ColumnLike = None,
     ) -> Self:
-        """Fit. Rows of one of `groups` are held out together, or `X_val` is held out instead."""
-        validation = Chunk(X_val, y_val, sample_weight_val)
-        return self._fit(Chunk(X, y, sample_weight, offset, trials), groups, validation)
+        """Train and calibrate the ensemble.
 
+        Parameters
+        ----------
+        {X}
+        {y}
+        {sample_weight}
+        {groups}
+        {validation}
+        {known}
+
+        Returns
+        -------
+        self
+        """
+        validation = X_val, y_val, sample_weight_val
+        known = {"offset": offset, "exposure": exposure, "trials": trials}
+        return self._fit(X, y, validation, sample_weight=sample_weight, groups=groups, **known)
+
+    @documented
     def partial_fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, trials: Any = None
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        sample_weight: ColumnLike = None,
+        *,
+        offset: ColumnLike = None,
+        exposure: ColumnLike = None,
+        trials: ColumnLike = None,
     ) -> Self:
-        """One pass of gradient steps over these rows. A first call also fixes the encoding."""
-        return self._partial_fit(Chunk(X, y, sample_weight, offset, trials), None)
+        """Take one pass of gradient steps over these rows. A first call also fixes the encoding.
 
-    def _choose_target(
-        self, y: Any, weight: np.ndarray | None, is_whole: bool, classes: Any
-    ) -> tuple[Target, dict[str, Any], Bounds | None]:
-        Y = numeric_values(y)
-        Y = Y if weight is None else Y[weight > 0]
-        family = regression_family(self.family, Y.shape[1], Y.shape[1] <= MAX_CORRELATED)
-        family.check(Y.T)
-        target = NumericTarget.fit(y, family.standardized and self.preprocess, weight)
-        steps = np.array([support.resolution(column) * is_whole for column in Y.T]) / target.spread
-        is_free = isinstance(self.scale, str)
-        if (
-            check.is_auto(self.family)
-            and self.preprocess
-            and is_whole
-            and is_free
-            and len(steps) == 1
-        ):
-            target, family = _censored(target, family, Y[:, 0], steps[0])
+        Parameters
+        ----------
+        {X}
+        {y}
+        {sample_weight}
+        {known}
 
-        if not family.n_dispersion and self.scale != "input":
-            raise ValueError(f"scale has no meaning for the {type(family).__name__} family.")
-        if not is_free:
-            s = fixed_dispersion(family, check.positive("scale", self.scale) / target.spread)
-            return target, {"family": family, "scale": "fixed", "fixed_dispersion": s}, None
-        scale = check.one_of("scale", self.scale, ["input", "expert", "shared"])
-        bounds = _bounds(family, (Y - target.center) / target.spread, steps)
-        return target, {"family": family, "scale": scale}, bounds
+        Returns
+        -------
+        self
+        """
+        known = {"offset": offset, "exposure": exposure, "trials": trials}
+        return self._partial_fit(X, y, None, sample_weight=sample_weight, **known)
 
 
+@_documented
 @dataclass(repr=False, eq=False)
-class NeuralHMEClassifier(BaseHMEClassifier, BaseNeuralHME):
-    """An ensemble of trees of gates over neural experts, which predicts calibrated probabilities.
+class NeuralHMEClassifier(HMEClassifierMixin, BaseNeuralHME):
+    """An ensemble of trees of gates over neural experts, with calibrated probabilities untuned.
 
-    The defaults need no tuning, and X may hold text, dates, gaps and any scale. The arguments
-    are described in docs/neural.md.
+    Parameters
+    ----------
+    {tree}
+    {class_family}
+    {training}
+
+    Examples
+    --------
+    >>> model = NeuralHMEClassifier(random_state=0).fit(X, y)  # doctest: +SKIP
+    >>> model.predict_proba(X)  # doctest: +SKIP
     """
 
-    class_weight: Any = field(default=None, kw_only=True)
+    class_weight: dict[object, float] | Literal["balanced"] | None = field(
+        default=None, kw_only=True
+    )
 
+    @_documented
     def fit(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
+        X: TableLike,
+        y: ColumnLike,
+        sample_weight: ColumnLike = None,
         *,
-        groups: Any = None,
-        X_val: Any = None,
-        y_val: Any = None,
-        sample_weight_val: Any = None,
+        groups: ColumnLike = None,
+        X_val: TableLike | None = None,
+        y_val: ColumnLike = None,
+        sample_weight_val: ColumnLike = None,
     ) -> Self:
-        """Fit. Rows of one of `groups` are held out together, or `X_val` is held out instead."""
-        return self._fit(Chunk(X, y, sample_weight), groups, Chunk(X_val, y_val, sample_weight_val))
+        """Train and calibrate the ensemble.
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """One pass of gradient steps over these rows. A first call needs all the `classes`."""
+        Parameters
+        ----------
+        {X}
+        {y}
+        {sample_weight}
+        {groups}
+        {validation}
+
+        Returns
+        -------
+        self
+        """
+        validation = X_val, y_val, sample_weight_val
+        return self._fit(X, y, validation, sample_weight=sample_weight, groups=groups)
+
+    @documented
+    def partial_fit(
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        classes: ArrayLike | None = None,
+        sample_weight: ColumnLike = None,
+    ) -> Self:
+        """Take one pass of gradient steps over these rows. A first call needs all the `classes`.
+
+        Parameters
+        ----------
+        {X}
+        {y}
+        {classes}
+        {sample_weight}
+
+        Returns
+        -------
+        self
+        """
         if not self.__sklearn_is_fitted__() and classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
         self._check_stream(classes)
-        return self._partial_fit(Chunk(X, y, sample_weight), classes)
-
-    def _choose_target(
-        self, y: Any, weight: np.ndarray | None, is_whole: bool, classes: Any
-    ) -> tuple[Target, dict[str, Any], Bounds | None]:
-        target = ClassTarget.fit(y, classes)
-        return target, {"family": self._family_for(target)}, None
-
-
-def _censored(
-    target: NumericTarget, family: Family, y: np.ndarray, step: float
-) -> tuple[NumericTarget, Family]:
-    """A censored family, if y has a floor or a cap."""
-    low, high = support.bounds(y)
-    if low is None and high is None:
-        return target, family
-    inner = [None if end is None else target.encode([end]).item() for end in (low, high)]
-    return replace(target, low=low, high=high), CensoredNormal(1, inner[0], inner[1], float(step))
-
-
-def _bounds(family: Family, Y: np.ndarray, steps: np.ndarray) -> Bounds | None:
-    """No density exceeds 1 / (the resolution of y), and no expert is much wider than all of y."""
-    if not family.n_dispersion:
-        return None
-    least, overall = steps / math.sqrt(2 * math.pi), family.start(Y.T)[1][: len(steps)]
-    if family.standardized:
-        least = np.maximum(least, 1e-5 * np.exp(overall))
-        most = np.log(np.maximum(np.ptp(Y, axis=0), 4 * np.exp(overall)))
-    else:  # The spread is relative to y.
-        least = np.maximum(0 if family.discrete else least / np.median(np.abs(Y), axis=0), 1e-3)
-        most = np.maximum(overall, 0) + 1
-    floor, cap = np.full((2, family.n_dispersion, 1), UNBOUNDED) * [[[-1]], [[1]]]
-    floor[: len(steps), 0], cap[: len(steps), 0] = np.log(least), most
-    return Bounds(floor, cap)
+        return self._partial_fit(X, y, classes, sample_weight=sample_weight)

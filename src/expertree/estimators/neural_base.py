@@ -1,288 +1,233 @@
-"""Fitting a neural HME: from a table to encoded rows, held-out rows and a trained committee."""
+"""From a neural estimator's arguments to a recipe and a job, and on to the solver."""
 
 import math
-import time
-from dataclasses import KW_ONLY, dataclass
-from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import ClassVar, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
+from sklearn.model_selection import BaseCrossValidator, check_cv
 
+from expertree import arguments as check
+from expertree.arguments import Auto, Path, Seed
+from expertree.core import objectives
 from expertree.core.activations import ACTIVATIONS
+from expertree.core.families import Family
 from expertree.core.mixture import Architecture, Bounds
-from expertree.core.tree import Tree
-from expertree.engine.blocks import own_threads_only
-from expertree.engine.pages import Pages
+from expertree.core.tree import Shape, Tree
+from expertree.data.dataset import Dataset
+from expertree.data.splitting import Split
+from expertree.data.tables import ColumnLike, TableLike
 from expertree.engine.rows import Rows
 from expertree.engine.threads import thread_count
 from expertree.engine.xla import check_device
-from expertree.estimators import arguments as check
 from expertree.estimators.base import BaseHME
-from expertree.estimators.folds import choose_folds
-from expertree.estimators.neural_recipe import recipe_for
-from expertree.estimators.parts import is_in_parts
-from expertree.estimators.preparing import (
-    names_given,
-    require_given,
-    require_in_memory,
-    survey_of,
-    training_rows,
-)
-from expertree.estimators.streams import Chunk, Survey, streamed_table
-from expertree.estimators.tasks import BaseHMEClassifier
 from expertree.limits import check_limit
-from expertree.solvers.committee import Committee, Job, representative_first
-from expertree.solvers.holdout import Fold
-from expertree.solvers.recipe import Recipe
-from expertree.solvers.scouting import committees
-from expertree.solvers.snapshot import restore, snapshot
-from expertree.solvers.steps import State
-from expertree.solvers.stream import continue_training, first_members
+from expertree.model import Model
+from expertree.solvers.sgd import data, recipe
+from expertree.solvers.sgd import fit as sgd
+from expertree.solvers.sgd.ensemble import Job
+from expertree.solvers.sgd.fit import NeuralFit
+from expertree.solvers.sgd.validation import Fold
+from expertree.specification import (
+    Features,
+    Specification,
+    architecture,
+    class_weights,
+    untrained_model,
+)
+from expertree.store import schema
 from expertree.store.checkpoint import Checkpoint
-from expertree.tables.encoding import Encoder
-from expertree.tables.targets import Target
 
 MAX_LEVELS = 256
-"""A category keeps this many of its commonest levels. The rest count as unseen."""
+"""A category keeps this many of its commonest levels, as each is an input of every expert."""
 
-CELLS_IN_MEMORY = 2**26
-"""A larger array is encoded as training reads it, and a larger memory map goes through pages."""
+MAX_CORRELATED = 10
+"""With more targets than this, an expert's are independent: their pairs would be too many."""
 
-
-STRUCTURE = (
-    "tree",
-    "family",
-    "scale",
-    "expert_layers",
-    "gate_layers",
-    "activation",
-    "expert_features",
-    "gate_features",
-    "preprocess",
-    "embedding",
-    "n_members",
-)
-"""The arguments that shape the model, and so cannot change while it goes on learning."""
-
-
-class Design(NamedTuple):
-    """How a table is encoded, and the trees that model it."""
-
-    encoder: Encoder
-    target: Target
-    model: Architecture
-    bounds: Bounds | None
-    class_weights: np.ndarray | None
+Design = tuple[Model, Architecture, Bounds | None, np.ndarray | None]
+"""The model to train, its trees, the bounds of their dispersion and the weights of the classes."""
 
 
 @dataclass(repr=False, eq=False)
-class BaseNeuralHME(BaseHME):
-    """The arguments that the regressor and the classifier share. docs/neural.md describes them."""
+class BaseNeuralHME(BaseHME[NeuralFit]):
+    """The arguments and the fit that `NeuralHMERegressor` and `NeuralHMEClassifier` share."""
 
-    tree: Any = 4
+    tree: Shape = 4
     _: KW_ONLY
-    family: Any = "auto"
-    expert_layers: Any = (64, 64)
-    gate_layers: Any = (32,)
+    family: str | Family = "auto"
+    expert_layers: int | Iterable[int] = (64, 64)
+    gate_layers: int | Iterable[int] = (32,)
     activation: str = "silu"
-    expert_features: Any = None
-    gate_features: Any = None
+    expert_features: Features = None
+    gate_features: Features = None
     preprocess: bool = True
     embedding: bool = True
-    objective: str = "auto"
-    optimizer: str = "auto"
-    learning_rate: Any = "auto"
-    batch_size: Any = "auto"
+    objective: Literal["auto", "likelihood", "squared_error"] = "auto"
+    optimizer: Literal["auto", "adam", "sgd"] = "auto"
+    learning_rate: float | Auto = "auto"
+    batch_size: int | Auto = "auto"
     dropout: float = 0.0
-    max_epochs: Any = "auto"
+    max_epochs: int | Auto = "auto"
     max_time: float | None = None
     early_stopping: bool = True
-    calibrate: Any = "auto"
-    cv: Any = None
+    calibrate: bool | Auto = "auto"
+    cv: int | BaseCrossValidator | Iterable[Split] | None = None
     n_members: int = 8
-    checkpoint: Any = None
-    random_state: Any = None
+    checkpoint: Path | None = None
+    random_state: Seed = None
     n_jobs: int | None = None
-    device: str = "cpu"
+    device: Literal["cpu", "gpu"] = "cpu"
     verbose: bool | None = None
 
-    def _choose_target(
-        self, y: Any, weight: np.ndarray | None, is_whole: bool, classes: Any
-    ) -> tuple[Target, dict[str, Any], Bounds | None]:
-        """The target's encoding, its fields of the Architecture, and the bounds of the dispersion.
+    _STRUCTURE: ClassVar = (
+        *("tree", "family", "scale", "expert_layers", "gate_layers", "activation"),
+        *("expert_features", "gate_features", "preprocess", "embedding", "n_members"),
+    )
+    _SCHEMA: ClassVar = schema.NEURAL_FIT
 
-        `is_whole` is False where y is only the start of a stream.
-        """
-        raise NotImplementedError
+    @property
+    def n_steps_(self) -> int:
+        """The gradient steps that led to each member's weights."""
+        return self._fitted.n_steps
 
-    def _fit(self, given: Chunk, groups: Any, validation: Chunk) -> Self:
-        deadline = time.monotonic() + (
-            math.inf if self.max_time is None else check.positive("max_time", self.max_time)
-        )
+    @property
+    def training_curve_(self) -> np.ndarray:
+        """(rounds, 3): the step, the training loss and the held-out score."""
+        return self._fitted.curve
+
+    @property
+    def fidelity_(self) -> float:
+        """The R² of the representative tree's predictions for the ensemble's."""
+        if self._fitted.fidelity is None:
+            raise AttributeError("fidelity_ is measured by fit, and not by partial_fit.")
+        return self._fitted.fidelity
+
+    @property
+    def contraction_(self) -> float:
+        """The factor by which calibration draws the components towards their mean."""
+        return self.model_.calibration.contraction
+
+    def _fit(
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        validation: tuple[TableLike | None, ColumnLike, ColumnLike],
+        **extras: ColumnLike,
+    ) -> Self:
+        deadline, checkpoint = check.deadline(self.max_time), Checkpoint(self.checkpoint)
         # A resumed fit must draw what the killed one drew.
-        is_unseeded = self.random_state is None and self.checkpoint is not None
+        is_unseeded = self.random_state is None and checkpoint.is_kept
         rng = check.generator(0 if is_unseeded else self.random_state)
-        has_own_splits = self.cv is not None or groups is not None
-        is_mapped = isinstance(given.X, np.memmap) and given.X.size > CELLS_IN_MEMORY
+        dataset = self._training_set(X, y, **extras)
+        model, shape, bounds, weights = self._design(dataset, is_whole=True)
+        is_needed_whole = self.cv is not None or "groups" in dataset.extras
+        with data.training_rows(model, dataset, weights, rng, is_needed_whole) as (rows, pages):
+            n_rows = len(dataset) if pages else len(rows.weighted())
+            plan = self._recipe(model, shape, bounds, n_rows)
+            folds = self._folds(model, dataset, rows, validation, weights, rng)
+            options = self.early_stopping, bool(self.calibrate), deadline, self._compute
+            job = Job(rows, folds, rng, *options, pages)
+            return self._keep(sgd.fit(model, plan, job, checkpoint, self.verbose, self._keep))
 
-        def fit_to(design: Design, rows: Rows, n_rows: int, pages: Any = ()) -> Any:
-            recipe = recipe_for(self, design.encoder, n_rows, design.model, design.bounds)
-            folds = self._folds(design, rows, given, groups, validation, rng)
-            terms = self.early_stopping, bool(self.calibrate), deadline, self.device, self.n_jobs
-            with own_threads_only():
-                return self._train(design, given, recipe, Job(rows, folds, rng, *terms, pages))
-
-        if not (is_in_parts(given.X) or (is_mapped and not has_own_splits)):
-            survey = survey_of(given, MAX_LEVELS)
-            design = self._design(survey, True, None)
-            rows = self._rows(design, given, survey.values)
-            if math.prod(rows.X.shape) <= CELLS_IN_MEMORY:
-                rows = rows._replace(X=np.ascontiguousarray(rows.X[:], np.float32))
-            return fit_to(design, rows, len(rows.weighted()))
-
-        if has_own_splits:
-            raise ValueError("cv and groups need X as an array or a frame. Give X_val instead.")
-        if isinstance(self, BaseHMEClassifier):
-            self._refuse_counting_classes()
-        table = streamed_table(given)
-        design = self._design(table.survey(is_classifier(self)), True, None)
-        with TemporaryDirectory(prefix="expertree-") as folder:
-            pages = Pages(folder, table.n_rows, len(design.encoder.features), rng)
-            for dense in table.each(lambda part: self._dense_rows(design, part)):
-                if dense is not None:
-                    pages.deal(dense)
-            return fit_to(design, pages[0], table.n_rows, pages)
-
-    def _train(self, design: Design, given: Chunk, recipe: Recipe, job: Job) -> Self:
-        def keep(committee: Committee) -> None:
-            ensemble, contraction = committee.result()
-            ensemble, fidelity = representative_first(ensemble, job.rows)
-            self._keep_design(design, given)
-            self._paused: dict[str, list[State]] = {}
-            self.ensemble_, self.fidelity_, self.contraction_ = ensemble, fidelity, contraction
-            self.n_steps_ = committee.stopping.best_step
-            self.training_curve_ = np.array(committee.stopping.curve).reshape(-1, 3)
-
-        def best() -> Committee:
-            """A scout may still be ahead of an ensemble that was cut short."""
-            return min(begun, key=lambda one: one.stopping.best_score)
-
-        terms = self.n_members, job.early_stopping, job.calibrate, job.rng.bit_generator.state
-        checkpoint = Checkpoint(self.checkpoint, recipe, job.rows, job.folds, terms)
-        begun: list[Committee] = []
-        saved = list(checkpoint.saved or [])
-        try:
-            for committee in committees(recipe, job, self.n_members):
-                begun.append(committee)
-                if saved:
-                    restore(committee, saved.pop(0))
-                if not saved:  # Else it had ended.
-                    committee.train(
-                        self.verbose, lambda: checkpoint.offer(lambda: list(map(snapshot, begun)))
-                    )
-        except KeyboardInterrupt:
-            if begun:
-                keep(best())
-            raise
-        keep(best() if begun[-1].stopping.was_hurried else begun[-1])
-        checkpoint.discard()
-        return self
-
-    def _partial_fit(self, given: Chunk, classes: Any) -> Self:
-        require_in_memory(given.X)
-        if is_first := not self.__sklearn_is_fitted__():
-            design = self._design(survey_of(given), False, classes)
+    def _partial_fit(
+        self, X: TableLike, y: ColumnLike, classes: ArrayLike | None, **extras: ColumnLike
+    ) -> Self:
+        if is_continued := self.__sklearn_is_fitted__():
+            self._require_same_structure()
+            check_device(self.device)
+            model, (shape, params, _) = self.model_, self.model_.trees[0]
+            dataset, bounds = self._observed(X, y, **extras), params.bounds
+            weights = class_weights(model, getattr(self, "class_weight", None), None)
         else:
-            design = self._fitted_design(given)
-        rows = self._rows(design, given)
-        recipe = recipe_for(self, design.encoder, rows.n_rows, design.model, design.bounds)
-        if is_first:
-            rng = check.generator(self.random_state)
-            ensemble, n_steps = first_members(recipe, rows, self.n_members, rng), 0
+            dataset = self._training_set(X, y, **extras)
+            model, shape, bounds, weights = self._design(dataset, False, classes)
+        rows = model.encoded(model.all_rows(dataset), weights)
+        plan = self._recipe(model, shape, bounds, rows.n_rows)
+        if is_continued:
+            earlier = self._fitted
         else:
-            ensemble, n_steps = self.ensemble_, self.n_steps_
-        # One optimiser's moments are of no use to another.
-        states = getattr(self, "_paused", {}).get(recipe.optimizer)
-        ensemble, states, self.n_steps_ = continue_training(
-            recipe, ensemble, states, n_steps, rows, self.device, self.n_jobs
-        )
-        self._keep_design(design, given)
-        self._paused, self.ensemble_ = {recipe.optimizer: states}, ensemble
-        self.training_curve_ = getattr(self, "training_curve_", np.zeros((0, 3)))
-        self.__dict__.pop("fidelity_", None)  # It was measured on other weights.
-        return self
+            earlier = sgd.untrained(model, plan, rows, check.generator(self.random_state))
+        return self._keep(sgd.fit_more(earlier, plan, rows, self._compute))
 
-    def _design(self, survey: Survey, is_whole: bool, classes: Any) -> Design:
+    def _design(self, dataset: Dataset, is_whole: bool, classes: ArrayLike | None = None) -> Design:
+        """`is_whole` is False where the rows are only the start of a stream."""
         check_limit("members", check.whole("n_members", self.n_members))
         check_device(self.device)
         thread_count(self.n_jobs)
-        tree = Tree.of(self.tree)
-        style: Any = "robust" if check.flag("preprocess", self.preprocess) else "raw"
-        encoder = Encoder.fit(survey.schema, survey.values, style, survey.weight)
-        target, fields, bounds = self._choose_target(survey.y, survey.weight, is_whole, classes)
-        model = Architecture(
-            tree,
-            activation=check.one_of("activation", self.activation, ACTIVATIONS),
-            expert_inputs=encoder.inputs_of(self.expert_features),
-            gate_inputs=encoder.inputs_of(self.gate_features),
-            **fields,
+        tree, scale = Tree.of(self.tree), getattr(self, "scale", "input")
+        is_scaled = check.flag("preprocess", self.preprocess)
+        wanted = Specification(
+            owner=type(self).__name__,
+            has_classes=is_classifier(self),
+            family=self.family,
+            style="robust" if is_scaled else "raw",
+            max_levels=MAX_LEVELS,
+            max_correlated=MAX_CORRELATED,
+            finds_bounds=is_scaled and is_whole and isinstance(scale, str),
+            count_family="negative_binomial",
         )
-        return Design(encoder, target, model, bounds, self._class_weights(target, survey))
+        model, profile = untrained_model(dataset, wanted, classes)
+        family = model.family
+        scale = None if scale == "input" and not family.n_dispersion else scale
+        shape = architecture(model, tree, scale, self.expert_features, self.gate_features)
+        shape = replace(shape, activation=check.one_of("activation", self.activation, ACTIVATIONS))
+        bounds = None
+        if family.n_dispersion and shape.scale != "fixed":
+            family.check((Y := model.target.encode(profile.counted_targets)).T)
+            bounds = recipe.dispersion_bounds(family, Y, is_whole)
+        weights = class_weights(model, getattr(self, "class_weight", None), profile)
+        return model, shape, bounds, weights
 
-    def _keep_design(self, design: Design, given: Chunk) -> None:
-        self.encoder_, self.target_ = design.encoder, design.target
-        self.fitted_with_ = names_given(offset=given.offset, trials=given.trials)
-        self.structure_: dict[str, Any] = self._structure()
-
-    def _fitted_design(self, given: Chunk) -> Design:
-        """The design of the fitted model, whose arguments must still stand."""
-        now = self._structure()
-        if changed := [name for name in now if now[name] != self.structure_[name]]:
-            raise ValueError(
-                f"{' and '.join(changed)} changed after the model was fitted, so partial_fit "
-                "cannot continue it. Call fit, or start from a clone."
-            )
-        require_given(self.fitted_with_, offset=given.offset, trials=given.trials)
-        check_device(self.device)
-        model, params, _ = self.ensemble_[0]
-        class_weights = self._class_weights(self.target_, None)
-        return Design(self.encoder_, self.target_, model, params.bounds, class_weights)
-
-    def _structure(self) -> dict[str, Any]:
-        """With each collection as a list, which can be compared and saved."""
-        values = {name: getattr(self, name, None) for name in STRUCTURE}
-        return {
-            name: list(value) if np.iterable(value) and not isinstance(value, str) else value
-            for name, value in values.items()
+    def _recipe(
+        self, model: Model, shape: Architecture, bounds: Bounds | None, n_rows: int
+    ) -> recipe.Recipe:
+        """With each "auto" settled for the table."""
+        optimizer = check.one_of("optimizer", self.optimizer, recipe.OPTIMIZERS)
+        objective = {
+            "auto": objectives.mixed if model.family.standardized else objectives.likelihood,
+            "likelihood": objectives.likelihood,
+            "squared_error": objectives.squared_error,
         }
-
-    def _rows(self, design: Design, given: Chunk, values: Any = None) -> Rows:
-        """`values` spares reading X again."""
-        encoder, target, model, _, class_weights = design
-        if values is None:
-            values = encoder.schema.values(given.X, type(self).__name__)
-        return training_rows(encoder, target, model.family, values, given, class_weights)
-
-    def _dense_rows(self, design: Design, part: Chunk) -> Rows | None:
-        """The rows of one part of a long table that have any weight."""
-        if part.sample_weight is not None and not np.any(part.sample_weight):
-            return None
-        rows = self._rows(design, part)
-        return rows.take(slice(None) if rows.weight is None else rows.weighted())
+        batch_size = check.unless_auto("batch_size", self.batch_size, check.whole)
+        batch_size = batch_size or recipe.default_batch_size(n_rows)
+        batch_size = min(batch_size, max(64, 2 ** (n_rows - 1).bit_length()))
+        max_steps = recipe.default_steps(n_rows, batch_size)
+        if epochs := check.unless_auto("max_epochs", self.max_epochs, check.whole):
+            max_steps = epochs * math.ceil(n_rows / batch_size)
+        n_embedded = model.encoder.n_continuous if self.preprocess else len(model.encoder.features)
+        n_embedded = n_embedded if n_embedded <= recipe.MAX_EMBEDDED else 0
+        rate = check.unless_auto("learning_rate", self.learning_rate, check.positive)
+        return recipe.Recipe(
+            model=shape,
+            objective=objective[check.one_of("objective", self.objective, objective)],
+            expert_layers=check.widths("expert_layers", self.expert_layers),
+            gate_layers=check.widths("gate_layers", self.gate_layers),
+            n_embedded=n_embedded if check.flag("embedding", self.embedding) else None,
+            bounds=bounds,
+            optimizer=optimizer,
+            learning_rate=rate or (0.001 if optimizer == "adam" else 0.01),
+            batch_size=batch_size,
+            dropout=check.number("dropout", self.dropout, below=1),
+            max_steps=max_steps,
+            has_few_rows=n_rows < recipe.FEW_ROWS,
+            n_members=self.n_members,
+        )
 
     def _folds(
         self,
-        design: Design,
+        model: Model,
+        dataset: Dataset,
         rows: Rows,
-        given: Chunk,
-        groups: Any,
-        validation: Chunk,
+        validation: tuple[TableLike | None, ColumnLike, ColumnLike],
+        weights: np.ndarray | None,
         rng: np.random.Generator,
     ) -> list[Fold]:
         calibrate = check.one_of("calibrate", self.calibrate, ["auto", True, False])
         early_stopping = check.flag("early_stopping", self.early_stopping)
-        has_splits = self.cv is not None or groups is not None
+        has_splits = self.cv is not None or rows.group is not None
         has_validation = any(part is not None for part in validation)
         if not (early_stopping or calibrate is True or has_splits or has_validation):
             return []
@@ -291,13 +236,26 @@ class BaseNeuralHME(BaseHME):
                 "cv, groups and X_val choose held-out rows, which nothing uses when "
                 "early_stopping and calibrate are both False."
             )
-        if not has_validation:
-            return choose_folds(rows, given.X, given.y, groups, self.cv, is_classifier(self), rng)
-        if validation.X is None or validation.y is None:
-            raise ValueError("A validation set needs both X_val and y_val.")
-        if has_splits:
-            raise ValueError("Give either X_val, or cv and groups: each chooses the held-out rows.")
-        if given.offset is not None or given.trials is not None:
-            raise ValueError("X_val has no offset or trials. Choose held-out rows with cv instead.")
-        held_out = self._rows(design, validation).take(slice(None))
-        return [Fold(rows.weighted(), held_out)]
+        if has_validation:
+            X_val, y_val, weight_val = validation
+            if X_val is None or y_val is None:
+                raise ValueError("A validation set needs both X_val and y_val.")
+            if has_splits:
+                raise ValueError("Give either X_val, or cv and groups: each chooses held-out rows.")
+            try:
+                held_out = model.dataset(X_val, y_val, {"sample_weight": weight_val})
+            except ValueError as error:
+                raise ValueError(
+                    f"X_val cannot be used, so choose rows with cv: {error}"
+                ) from error
+            return [
+                Fold(
+                    rows.weighted(),
+                    model.encoded(model.all_rows(held_out), weights).take(slice(None)),
+                )
+            ]
+        if self.cv is None:
+            return data.default_folds(rows, model.family.has_classes, rng)
+        y, X = model.observed(rows), dataset.in_memory.native if dataset.in_memory else rows.Y
+        splits = check_cv(self.cv, y, classifier=is_classifier(self)).split(X, y, rows.group)
+        return data.given_folds(rows, list(splits))

@@ -1,38 +1,143 @@
-"""What an HME regressor and an HME classifier each have, whatever their experts are."""
+"""What an HME regressor and an HME classifier each predict, whatever their experts are."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import ClassVar, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 
-from expertree.core.families import Family
+from expertree.data.dataset import Dataset, Partition
+from expertree.data.tables import ColumnLike, TableLike
+from expertree.data.targets import ClassTarget, require_target
 from expertree.distribution import ClassDistribution, Distribution
-from expertree.estimators import arguments as check
-from expertree.estimators.base import BaseHME
-from expertree.estimators.parts import by_parts
-from expertree.estimators.streams import Survey
-from expertree.tables.targets import ClassTarget, NumericTarget
+from expertree.docstrings import documented
+from expertree.engine.prediction import Compute
+from expertree.engine.rows import Rows
+from expertree.model import Model
+
+RowFunction = Callable[[Model, Rows, Compute], np.ndarray]
+
+ROUTED = dict.fromkeys(["sample_weight", "offset", "exposure", "trials"], True)
+"""Under metadata routing these are asked for by default, as no score is right without them."""
 
 
-class BaseHMERegressor(RegressorMixin, BaseHME):
-    target_: NumericTarget
+def for_each_row(
+    model: Model, dataset: Dataset, function: RowFunction, compute: Compute
+) -> np.ndarray:
+    """`function` of the rows of every partition. For a Dask collection, a lazy Dask array."""
 
-    @by_parts
-    def predict(self, X: Any, *, offset: Any = None, trials: Any = None) -> np.ndarray:
-        """The mean of y for each row."""
-        return self._mean(X, offset, trials)
+    def like() -> np.ndarray:
+        return function(model, Rows(np.full((1, len(model.encoder.low)), np.nan)), compute)
 
+    return dataset.stacked(partial(_of_partition, model, function, compute), like)
+
+
+def _of_partition(
+    model: Model, function: RowFunction, compute: Compute, partition: Partition
+) -> np.ndarray:
+    return function(model, model.rows(partition), compute)
+
+
+class HMERegressorMixin(RegressorMixin):
+    """The predictions and the score of a regressor."""
+
+    __metadata_request__fit: ClassVar = ROUTED
+    __metadata_request__partial_fit: ClassVar = ROUTED
+    __metadata_request__score: ClassVar = ROUTED
+    __metadata_request__predict: ClassVar = {"offset": True, "exposure": True, "trials": True}
+
+    model_: Model
+    _compute: Compute
+
+    @documented
+    def predict(
+        self,
+        X: TableLike,
+        *,
+        offset: ColumnLike = None,
+        exposure: ColumnLike = None,
+        trials: ColumnLike = None,
+    ) -> np.ndarray:
+        """The mean of y.
+
+        A model that was fitted with an offset or an exposure needs it here too. Without `trials`,
+        a binomial model gives the probability of a success.
+
+        Parameters
+        ----------
+        {X}
+        {known}
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_targets)
+        """
+        model = self.model_
+        dataset = model.dataset(X, None, {"offset": offset, "exposure": exposure, "trials": trials})
+        return for_each_row(model, dataset, Model.mean, self._compute)
+
+    @documented
     def predict_distribution(
-        self, X: Any, *, offset: Any = None, trials: Any = None
+        self,
+        X: TableLike,
+        *,
+        offset: ColumnLike = None,
+        exposure: ColumnLike = None,
+        trials: ColumnLike = None,
     ) -> Distribution:
-        """The whole of p(y|x) for each row."""
-        return self._distribution(Distribution, X, offset, trials)
+        """The whole of p(y|x).
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² of the mean. Several targets are matched by name, and their scores averaged."""
-        self._require_fitted()
-        return super().score(X, self.target_.values(y), sample_weight)
+        Parameters
+        ----------
+        {X}
+        {known}
+
+        Returns
+        -------
+        Distribution
+            It has `mean`, `interval`, `quantile`, `logpdf`, `sample` and more, for all rows.
+        """
+        model = self.model_
+        dataset = model.dataset(X, None, {"offset": offset, "exposure": exposure, "trials": trials})
+        return cast(Distribution, model.distribution(model.all_rows(dataset), self._compute))
+
+    @documented
+    def score(
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        sample_weight: ColumnLike = None,
+        *,
+        offset: ColumnLike = None,
+        exposure: ColumnLike = None,
+        trials: ColumnLike = None,
+    ) -> float:
+        """The R² of the mean, averaged over several targets.
+
+        Parameters
+        ----------
+        {X}
+        {y}
+        {sample_weight}
+        {known}
+
+        Returns
+        -------
+        float
+        """
+        extras = {
+            "sample_weight": sample_weight,
+            "offset": offset,
+            "exposure": exposure,
+            "trials": trials,
+        }
+        model, rows = self.model_, rows_to_score(self.model_, X, y, **extras)
+        predicted = model.mean(rows, self._compute)
+        return float(r2_score(model.observed(rows), predicted, sample_weight=rows.weight))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -40,58 +145,121 @@ class BaseHMERegressor(RegressorMixin, BaseHME):
         return tags
 
 
-class BaseHMEClassifier(ClassifierMixin, BaseHME):
-    target_: ClassTarget
-    family: Any
-    class_weight: Any
+class HMEClassifierMixin(ClassifierMixin):
+    """The predictions and the score of a classifier."""
+
+    __metadata_request__fit: ClassVar = {"sample_weight": True}
+    __metadata_request__partial_fit: ClassVar = {"sample_weight": True}
+    __metadata_request__score: ClassVar = {"sample_weight": True}
+
+    model_: Model
+    class_weight: object
+    _compute: Compute
 
     @property
     def classes_(self) -> np.ndarray:
-        return self.target_.classes
+        """The class labels, sorted."""
+        return cast(ClassTarget, self.model_.target).classes
 
-    @by_parts
-    def predict(self, X: Any) -> np.ndarray:
-        """The likeliest class of each row."""
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[likeliest]
+    @documented
+    def predict(self, X: TableLike) -> np.ndarray:
+        """The likeliest class.
 
-    @by_parts
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """The probability of each class (rows, classes), in the order of `classes_`."""
-        return self._mean(X)
+        Parameters
+        ----------
+        {X}
 
-    @by_parts
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
+        return for_each_row(self.model_, Dataset.of(X), _likeliest, self._compute)
+
+    @documented
+    def predict_proba(self, X: TableLike) -> np.ndarray:
+        """The probability of each class.
+
+        Parameters
+        ----------
+        {X}
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            In the order of `classes_`.
+        """
+        return for_each_row(self.model_, Dataset.of(X), Model.mean, self._compute)
+
+    @documented
+    def predict_log_proba(self, X: TableLike) -> np.ndarray:
+        """The log of `predict_proba`.
+
+        Parameters
+        ----------
+        {X}
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+        """
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
-    def predict_distribution(self, X: Any) -> ClassDistribution:
-        """p(y|x) for each row, with `mean`, `mode`, `logpdf` and `sample`."""
-        return self._distribution(ClassDistribution, X)
+    @documented
+    def predict_distribution(self, X: TableLike) -> ClassDistribution:
+        """p(y|x) for each row.
 
-    def _family_for(self, target: ClassTarget) -> Family:
-        natural = type(target.family).__name__.lower()
-        check.one_of(f"family, for {len(target.classes)} classes,", self.family, ["auto", natural])
-        return target.family
+        Parameters
+        ----------
+        {X}
 
-    def _class_weights(self, target: ClassTarget, survey: Survey | None) -> np.ndarray | None:
-        if self.class_weight is None:
-            return None
-        if survey is not None:
-            return target.class_weights(self.class_weight, survey.y, survey.weight)
-        self._refuse_counting_classes()
-        return target.class_weights(self.class_weight, None)
+        Returns
+        -------
+        ClassDistribution
+            It has `mean`, `mode`, `logpdf` and `sample`.
+        """
+        rows = self.model_.all_rows(Dataset.of(X))
+        return cast(ClassDistribution, self.model_.distribution(rows, self._compute))
 
-    def _check_stream(self, classes: Any) -> None:
+    @documented
+    def score(self, X: TableLike, y: ColumnLike, sample_weight: ColumnLike = None) -> float:
+        """The accuracy.
+
+        Parameters
+        ----------
+        {X}
+        {y}
+        {sample_weight}
+
+        Returns
+        -------
+        float
+        """
+        model, dataset = self.model_, Dataset.of(X, y, sample_weight=sample_weight)
+        require_target(y)
+
+        def judged(partition: Partition) -> tuple[np.ndarray | None, ...]:
+            predicted = _likeliest(model, model.rows(Partition(partition.X)), self._compute)
+            return partition.y, predicted, partition.weights
+
+        truth, predicted, weight = map(np.concatenate, zip(*dataset.map(judged), strict=True))
+        return float(accuracy_score(truth, predicted, sample_weight=weight))
+
+    def _check_stream(self, classes: ArrayLike | None) -> None:
         """Of a call to `partial_fit`."""
-        self._refuse_counting_classes()
-        is_fitted = self.__sklearn_is_fitted__()
-        if is_fitted and classes is not None and set(classes) != set(self.classes_):
-            raise ValueError(f"classes differs from the fitted {self.classes_.tolist()}.")
-
-    def _refuse_counting_classes(self) -> None:
         if isinstance(self.class_weight, str):
-            raise ValueError(
-                "The classes cannot be counted when rows come in parts or a fit goes on: give "
-                "class_weight as a dict."
-            )
+            raise ValueError("partial_fit cannot count the classes: give class_weight as a dict.")
+        known = getattr(self, "classes_", None)
+        if known is not None and classes is not None and set(np.ravel(classes)) != set(known):
+            raise ValueError(f"classes differs from the fitted {known.tolist()}.")
+
+
+def rows_to_score(model: Model, X: TableLike, y: ColumnLike, **extras: ColumnLike) -> Rows:
+    """A target that the model cannot produce is no error here, but a bad score."""
+    dataset = model.dataset(X, y, extras)
+    require_target(dataset.has_targets or None)
+    return model.all_rows(dataset, strict=False)
+
+
+def _likeliest(model: Model, rows: Rows, compute: Compute) -> np.ndarray:
+    return cast(ClassTarget, model.target).classes[model.mean(rows, compute).argmax(axis=1)]

@@ -1,15 +1,15 @@
 """A model beside a plain linear one, on rows that neither was fitted to."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from expertree.core.families import CensoredNormal
-from expertree.explain.sample import Sample, Subject
-from expertree.explain.scores import WORDS, score_text, scores_and_losses
+from expertree.data.dataset import Dataset
+from expertree.explain.fitted import FittedModel
+from expertree.explain.sample import Sample
+from expertree.explain.scores import WORDS, Scores, score_text, scores_and_losses
 from expertree.explain.words import percent
-from expertree.tables.labelled import Labelled
+from expertree.model import Model
 
 CLEAR = 2.0
 """A difference is called clear from this many of its standard errors."""
@@ -21,8 +21,8 @@ class Comparison:
 
     verdict: str
     method: str = ""
-    model: dict[str, Any] | None = None
-    linear: dict[str, Any] | None = None
+    model: Scores | None = None
+    linear: Scores | None = None
     held_out: Sample | None = None
 
     @property
@@ -32,25 +32,24 @@ class Comparison:
         return [(WORDS[name], score_text(ours[name]), score_text(theirs[name])) for name in shown]
 
 
-def compare(model: Any, linear: Any, test: Labelled, method: str) -> Comparison:
-    """Score two fitted estimators on `test`."""
-    subject, per_row = Subject(model), test.for_scoring
-    ours, our_losses = scores_and_losses(model, test.X, test.y, **per_row)
-    theirs, their_losses = scores_and_losses(linear, test.X, test.y, **per_row)
-    rows = model.encoded_rows(test.X, test.y, **per_row)
-    if isinstance(subject.architecture.family, CensoredNormal):
+def compare(fitted: FittedModel, linear: Model, test: Dataset, method: str) -> Comparison:
+    """Score two models on `test`."""
+    rows = fitted.model.all_rows(test, strict=False)
+    ours, our_losses = scores_and_losses(fitted.model, rows, fitted.compute)
+    theirs, their_losses = scores_and_losses(linear, linear.all_rows(test, False), fitted.compute)
+    if fitted.model.family.point_masses != linear.family.point_masses:
         del ours["nll"], theirs["nll"]  # A probability at a bound is not comparable to a density.
 
-    weight = np.ones(rows.n_rows) if rows.weight is None else rows.weight
-    name = "log loss" if subject.has_classes else "CRPS (the error of the whole distribution)"
-    groups = test.extra.get("groups")
-    verdict = _verdict(our_losses, their_losses, weight / weight.sum(), name, groups)
-    held_out = Sample.of(subject, rows, np.arange(rows.n_rows))
+    name = "log loss" if fitted.has_classes else "CRPS (the error of the whole distribution)"
+    verdict = _verdict(
+        our_losses, their_losses, rows.weights / rows.weights.sum(), name, rows.group
+    )
+    held_out = Sample.of(fitted, rows, np.arange(rows.n_rows))
     return Comparison(verdict, method, ours, theirs, held_out)
 
 
 def _verdict(
-    ours: np.ndarray, theirs: np.ndarray, weight: np.ndarray, name: str, groups: Any
+    ours: np.ndarray, theirs: np.ndarray, weight: np.ndarray, name: str, groups: np.ndarray | None
 ) -> str:
     """Judge the paired differences of two models' losses. A group counts as one observation."""
     units = np.arange(len(ours)) if groups is None else np.unique(groups, return_inverse=True)[1]

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from expertree.core.arrays import logsumexp
-from expertree.core.families import Binomial, LogNormal
-from expertree.explain.sample import Sample, Subject
+from expertree.explain.fitted import FittedModel
+from expertree.explain.sample import Sample
 from expertree.explain.words import digits_for, expert_names, number, percent
 from expertree.printing import plain
 
@@ -45,54 +45,55 @@ class Equation:
         )
 
 
-def exact_equations(subject: Subject, expert: int, sample: Sample | None) -> list[Equation]:
+def exact_equations(fitted: FittedModel, expert: int, sample: Sample | None) -> list[Equation]:
     """The equations of a model that has coefficients. Terms rank by their effect on its rows."""
-    model = subject.model
-    if not subject.has_coefficients:
+    if not fitted.coefficients:
         return []
-    slopes, intercepts = np.atleast_2d(model.coef_[expert]), np.ravel(model.intercept_[expert])
-    if len(slopes) > 1 and subject.has_classes:
-        first, *others = map(plain, subject.outputs)
+    own = fitted.coefficients.of_experts()[expert]
+    slopes, intercepts = own[:, 1:], own[:, 0]
+    if len(slopes) > 1 and fitted.has_classes:
+        first, *others = map(plain, fitted.outputs)
         lefts = [f"log odds of {label} against {first}" for label in others]
         slopes, intercepts = slopes[1:] - slopes[0], intercepts[1:] - intercepts[0]
     else:
-        lefts = _score_names(subject)
+        lefts = _score_names(fitted)
     reach = 1.0 if sample is None else _reach(sample, expert)
     parts = zip(lefts, intercepts, slopes, strict=True)
-    return [_equation(subject, *one, reach=reach) for one in parts]
+    return [_equation(fitted, *one, reach=reach) for one in parts]
 
 
-def gate_equations(subject: Subject) -> dict[int, Equation]:
+def gate_equations(fitted: FittedModel) -> dict[int, Equation]:
     """For a model that has coefficients, the score of each edge but a gate's first."""
-    model, tree = subject.model, subject.architecture.tree
-    if not subject.has_coefficients or not tree.gates:
+    tree = fitted.architecture.tree
+    if not fitted.coefficients or not tree.gates:
         return {}
-    slopes, intercepts = model.gate_coef_, model.gate_intercept_
+    scores = fitted.coefficients.of_edges()
+    slopes, intercepts = scores[:, 1:], scores[:, 0]
     equations: dict[int, Equation] = {}
     for first, *others in tree.gates:
         left = f"log odds against {expert_names(tree.nodes[first + 1][2])}"
-        equations |= {e: _equation(subject, left, intercepts[e], slopes[e]) for e in others}
+        equations |= {e: _equation(fitted, left, intercepts[e], slopes[e]) for e in others}
     return equations
 
 
 def summary_equations(sample: Sample, expert: int, predicted: np.ndarray) -> list[Equation]:
     """A few terms fitted to an expert's scores, on the rows that the gates send it."""
-    subject, encoder = sample.subject, sample.subject.model.encoder_
+    fitted, encoder = sample.fitted, sample.fitted.model.encoder
     weight = sample.weight * sample.prior[:, expert]
-    inputs = subject.architecture.expert_inputs
+    inputs = fitted.architecture.expert_inputs
     terms = np.zeros((len(sample), len(encoder.features)))
     for j, feature in enumerate(encoder.features):
         if feature.rule != "rank" and (inputs is None or j in inputs):
             raw = feature.of(sample.values[:, feature.column])
             terms[:, j] = np.where(np.isnan(raw), encoder.fill[j], raw)
 
-    z = sample.parts.z[expert].astype(float)
+    z = sample.mixture.z[expert].astype(float)
     if sample.rows.offset is not None:
         z = z - sample.rows.offset.T
-    if not subject.has_classes:
-        z = z * subject.model.target_.spread[:, None] + subject.model.target_.center[:, None]
-    scores = dict(zip(_score_names(subject), z, strict=True))
-    if subject.has_classes and len(z) > 1:
+    if not fitted.has_classes:
+        z = z * fitted.model.target.spread[:, None] + fitted.numeric_target.center[:, None]
+    scores = dict(zip(_score_names(fitted), z, strict=True))
+    if fitted.has_classes and len(z) > 1:
         names, first = list(scores), predicted.argmax()
         common = [c for c in np.argsort(-predicted) if c == first or predicted[c] >= 0.1]
         scores = {
@@ -101,7 +102,7 @@ def summary_equations(sample: Sample, expert: int, predicted: np.ndarray) -> lis
         }
     weight, reach = weight / weight.sum(), _reach(sample, expert)
     return [
-        _equation(subject, left, *few_terms(terms, y, weight), reach) for left, y in scores.items()
+        _equation(fitted, left, *few_terms(terms, y, weight), reach) for left, y in scores.items()
     ]
 
 
@@ -129,19 +130,19 @@ def few_terms(X: np.ndarray, y: np.ndarray, weight: np.ndarray) -> tuple[float, 
 
 def _reach(sample: Sample, expert: int) -> np.ndarray:
     """The standard deviation of each encoded feature among the rows that are the expert's own."""
-    X, weight = sample.rows.X, sample.weight * sample.responsibility[:, expert] + 1e-300
+    X, weight = sample.features, sample.weight * sample.responsibility[:, expert] + 1e-300
     return np.sqrt(np.average((X - np.average(X, 0, weight)) ** 2, 0, weight))
 
 
 def _equation(
-    subject: Subject,
+    fitted: FittedModel,
     left: str,
     intercept: float,
     slopes: np.ndarray,
     r2: float | None = None,
     reach: np.ndarray | float = 1.0,
 ) -> Equation:
-    encoder = subject.model.encoder_
+    encoder = fitted.model.encoder
     sizes = np.abs(slopes * encoder.spread)
     order = [j for j in np.argsort(-sizes * reach, kind="stable") if slopes[j]]
     terms = {encoder.features[j].name: float(slopes[j]) for j in order}
@@ -150,13 +151,9 @@ def _equation(
     return Equation(left, float(intercept), terms, r2, digits)
 
 
-def _score_names(subject: Subject) -> list[str]:
+def _score_names(fitted: FittedModel) -> list[str]:
     """What each of an expert's scores is, in terms of the target."""
-    family, names = subject.architecture.family, [plain(name) for name in subject.outputs]
-    if subject.has_classes:
-        return [f"log odds of ({subject.target} = {name})" for name in names[len(names) == 2 :]]
-    if isinstance(family, Binomial):
-        return [f"log odds of {name}" for name in names]
-    if family.log_link:
-        return [f"log {'' if isinstance(family, LogNormal) else 'mean '}{name}" for name in names]
-    return names
+    family, names = fitted.architecture.family, [plain(name) for name in fitted.outputs]
+    if fitted.has_classes:
+        return [f"log odds of ({fitted.target} = {name})" for name in names[len(names) == 2 :]]
+    return [family.location_name(name) for name in names]

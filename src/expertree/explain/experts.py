@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from expertree.explain.equations import Equation, exact_equations, summary_equations
-from expertree.explain.sample import Sample, Subject
+from expertree.explain.fitted import FittedModel
+from expertree.explain.sample import Sample
 from expertree.explain.words import cell
 
 TYPICAL_ROWS = 3
@@ -35,25 +36,26 @@ class Expert:
     typical_rows: list[TypicalRow] = field(default_factory=list)
 
 
-def experts_of(subject: Subject, sample: Sample | None) -> list[Expert]:
-    n_experts = subject.architecture.tree.n_leaves
+def experts_of(fitted: FittedModel, sample: Sample | None) -> list[Expert]:
+    n_experts = fitted.architecture.tree.n_leaves
     if sample is None:
-        shares = getattr(subject.model, "expert_weights_", [None] * n_experts)
-        return [Expert(k + 1, s, exact_equations(subject, k, None)) for k, s in enumerate(shares)]
-    outputs = subject.expert_outputs(sample.parts)
+        known = fitted.expert_weights
+        shares = [None] * n_experts if known is None else known.tolist()
+        return [Expert(k + 1, s, exact_equations(fitted, k, None)) for k, s in enumerate(shares)]
+    outputs = fitted.expert_outputs(sample.mixture)
     return [_expert(sample, k, outputs[:, k]) for k in range(n_experts)]
 
 
 def _expert(sample: Sample, k: int, outputs: np.ndarray) -> Expert:
     weight = sample.weight * sample.prior[:, k]
-    equations = exact_equations(sample.subject, k, sample)
+    equations = exact_equations(sample.fitted, k, sample)
     if (share := float(weight.sum())) < IDLE:
         return Expert(k + 1, share, equations)
     used = weight > 1e-9 * weight.max()  # Elsewhere a log link may have overflowed.
     predicted, spread = np.average(outputs[used], 0, weight[used]), None
     if sample.expert_spreads is not None:
         spread = np.average(sample.expert_spreads[used, k], 0, weight[used])
-        spread = spread * sample.subject.model.target_.spread
+        spread = spread * sample.fitted.model.target.spread
     equations = equations or summary_equations(sample, k, predicted)
     return Expert(k + 1, share, equations, predicted, spread, _typical_rows(sample, k))
 
@@ -63,11 +65,12 @@ def _typical_rows(sample: Sample, k: int) -> list[TypicalRow]:
     own = sample.responsibility[:, k]
     if not own.any():
         return []
-    points = sample.rows.X
-    if sample.subject.model.encoder_.style == "raw":
+    points = sample.features
+    if sample.fitted.model.encoder.style == "raw":
         points = points / np.where(points.std(axis=0) > 0, points.std(axis=0), 1)
     distance = ((points - np.average(points, 0, sample.weight * own)) ** 2).mean(axis=1)
-    if (Y := sample.rows.Y) is not None:
+    if sample.rows.has_targets:
+        Y = sample.rows.Y
         errors = ((Y - np.average(Y, 0, sample.weight * own)) ** 2).sum(axis=1)
         distance += errors / (Y.var(axis=0).sum() or 1)
     candidates = np.flatnonzero(own >= 0.7 * own.max())
@@ -76,7 +79,7 @@ def _typical_rows(sample: Sample, k: int) -> list[TypicalRow]:
             int(sample.numbers[i]),
             {
                 c.name: cell(c, v)
-                for c, v in zip(sample.subject.columns, sample.values[i], strict=True)
+                for c, v in zip(sample.fitted.columns, sample.values[i], strict=True)
             },
             None if sample.observed is None else sample.observed[i],
         )

@@ -8,11 +8,12 @@ import numpy as np
 from expertree.core.tree import Tree
 from expertree.engine.rows import Rows
 from expertree.explain.equations import Equation, gate_equations
+from expertree.explain.fitted import FittedModel
 from expertree.explain.rules import Leaf, Variable, partitions, shortened, variables_of
-from expertree.explain.sample import Sample, Subject
+from expertree.explain.sample import Sample
 from expertree.explain.words import expert_names, percent
 
-PRICE_OF_A_LEAF = 0.01
+MIN_GAIN = 0.01
 """A longer rule must agree with its gate on this much more of the rows for each further case."""
 
 NEVER, SELDOM = "never the likeliest", "seldom the likeliest"
@@ -51,18 +52,18 @@ class Branch:
         return f"{self.name}{share}" + (f": {self.rule}" if self.rule else "")
 
 
-def branches_of(subject: Subject, sample: Sample | None) -> list[Branch]:
+def branches_of(fitted: FittedModel, sample: Sample | None) -> list[Branch]:
     """Every branch, depth first. Without rows, only gates that see a single column get rules."""
-    tree: Tree = subject.architecture.tree
-    equations = gate_equations(subject)
+    tree: Tree = fitted.architecture.tree
+    equations = gate_equations(fitted)
     branches = [
         Branch(path, leaves, equation=equations.get(edge))
         for edge, (path, _, leaves) in enumerate(tree.nodes[1:])
     ]
-    if rows := sample or _whole_range(subject):
+    if rows := sample or _whole_range(fitted):
         branches = list(_with_rules(branches, rows))
     if sample is None:
-        known = getattr(subject.model, "expert_weights_", None)
+        known = fitted.expert_weights
         for edge, branch in enumerate(branches):
             share = None if known is None else float(known[branch.experts].sum())
             branches[edge] = replace(branch, share=share, precision=None, recall=None)
@@ -70,13 +71,13 @@ def branches_of(subject: Subject, sample: Sample | None) -> list[Branch]:
 
 
 def gate_variables(sample: Sample) -> list[Variable]:
-    subject = sample.subject
-    used = subject.columns_behind(subject.architecture.gate_inputs)
-    return variables_of(subject.columns, sample.values, used)
+    fitted = sample.fitted
+    used = fitted.columns_behind(fitted.architecture.gate_inputs)
+    return variables_of(fitted.columns, sample.values, used)
 
 
 def _with_rules(branches: list[Branch], sample: Sample) -> Iterator[Branch]:
-    tree, variables = sample.subject.architecture.tree, gate_variables(sample)
+    tree, variables = sample.fitted.architecture.tree, gate_variables(sample)
     reach = sample.prior @ tree.below_edge.T * sample.weight[:, None]
     for edges in tree.gates:
         weight, likeliest = reach[:, edges].sum(axis=1), reach[:, edges].argmax(axis=1)
@@ -104,7 +105,7 @@ def _cases(
 
     def worth(leaves: list[Leaf]) -> float:
         agreement = sum((weight * leaf.holds @ Y).max() for leaf in leaves)
-        return agreement - PRICE_OF_A_LEAF * len(leaves)
+        return agreement - MIN_GAIN * len(leaves)
 
     cases: dict[int, list[Leaf]] = {}
     for leaf in max(partitions(variables, Y, weight, min(n_children + 4, 32)), key=worth):
@@ -127,18 +128,16 @@ def _rules(cases: dict[int, list[Leaf]]) -> dict[int, str]:
     return rules
 
 
-def _whole_range(subject: Subject) -> Sample | None:
+def _whole_range(fitted: FittedModel) -> Sample | None:
     """Made-up rows that run through the one column that the gates see, if there is only one."""
-    used, encoder = subject.columns_behind(subject.architecture.gate_inputs), subject.model.encoder_
+    used, encoder = fitted.columns_behind(fitted.architecture.gate_inputs), fitted.model.encoder
     if len(used) != 1 or np.isnan(low := encoder.low[used[0]]):
         return None
     high, has_labels = (
         encoder.high[used[0]],
-        subject.columns[used[0]].kind in ("category", "boolean"),
+        fitted.columns[used[0]].kind in ("category", "boolean"),
     )
     cells = np.arange(low, high + 1) if has_labels else np.linspace(low, high, 1001)
-    values = np.full((len(cells), len(subject.columns)), np.nan)
+    values = np.full((len(cells), len(fitted.columns)), np.nan)
     values[:, used[0]] = cells
-    return Sample(
-        subject, values, Rows(encoder.transform(values)), np.arange(len(cells)), len(cells)
-    )
+    return Sample(fitted, Rows(values), np.arange(len(cells)), len(cells))

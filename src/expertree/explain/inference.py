@@ -1,19 +1,21 @@
 """A linear model's coefficients in the user's units, with their standard errors."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from expertree.core.families import MultivariateNormal
+from expertree.core.families.base import Score
 from expertree.core.linear.layout import Layout, Piece
+from expertree.data.encoding import Encoder
+from expertree.data.targets import ClassTarget, Target
 from expertree.explain.words import expert_names
-from expertree.printing import plain
-from expertree.solvers.em.uncertainty import COLLINEAR, SOUND, UNBOUNDED, Uncertainty
-from expertree.tables.encoding import Encoder
-from expertree.tables.targets import ClassTarget, Target
+from expertree.printing import counted, plain
+from expertree.solvers.em.result import LinearFit
+from expertree.solvers.em.uncertainty import COLLINEAR, SOUND, UNBOUNDED
 
 if TYPE_CHECKING:
     import polars as pl
@@ -42,10 +44,23 @@ class _Map(NamedTuple):
 class Coefficients:
     """A fitted linear tree, with what it takes to speak of it in the user's terms."""
 
-    layout: Layout
-    theta: np.ndarray
-    encoder: Encoder
-    target: Target
+    fit: LinearFit
+
+    @property
+    def layout(self) -> Layout:
+        return self.fit.layout
+
+    @cached_property
+    def theta(self) -> np.ndarray:
+        return self.fit.theta
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.fit.model.encoder
+
+    @property
+    def target(self) -> Target:
+        return self.fit.model.target
 
     def of_experts(self) -> np.ndarray:
         """(K, q, 1 + features): the intercept, then a slope for every feature."""
@@ -60,14 +75,12 @@ class Coefficients:
         """(E, 1 + features). Each gate's first edge has zeros."""
         return self._for_all_features(self.layout.edge_coefficients(self.theta[None])[:, 0], True)
 
-    def table(
-        self, uncertainty: Uncertainty | None, level: float, sandwich: bool
-    ) -> "pl.DataFrame":
+    def table(self, level: float, sandwich: bool) -> "pl.DataFrame":
         """One row for each free coefficient."""
         import polars as pl
 
         rows: list[dict[str, Any]] = []
-        is_constant = self._is_constant()
+        is_constant, uncertainty = self._is_constant(), self.fit.uncertainty
         for (part, node, output), index, inputs, stretch, shift in self._maps():
             units = stretch * self._to_units(inputs)
             estimates = units @ self.theta[index] + shift * (np.arange(len(index)) == 0)
@@ -135,26 +148,15 @@ class Coefficients:
             for index, (output, stretch, shift) in zip(indices, outputs, strict=True):
                 yield _Map((part, node, output), index, inputs, stretch, shift)
 
-    def _locations(self) -> list[tuple[str, float, float]]:
+    def _locations(self) -> list[Score]:
         target = self.target
         if isinstance(target, ClassTarget):
             first, *others = target.classes.tolist()
-            return [(f"log odds of {label} against {first}", 1, 0) for label in others]
-        return list(zip(target.names, target.spread, target.center, strict=True))
+            return [Score(f"log odds of {label} against {first}") for label in others]
+        return list(map(Score, target.names, target.spread, target.center))
 
-    def _spreads(self) -> list[tuple[str, float, float]]:
-        assert not isinstance(self.target, ClassTarget)
-        family, names, spread = self.layout.model.family, self.target.names, self.target.spread
-        q, outputs = len(names), []
-        pairs = list(zip(*np.tril_indices(q, -1), strict=True))
-        for j, name in enumerate(family.dispersion_names()):
-            if j >= q and isinstance(family, MultivariateNormal):
-                a, b = pairs[j - q]
-                outputs.append((f"{name} of {names[a]} on {names[b]}", spread[a] / spread[b], 0.0))
-            else:
-                label = name if q == 1 else f"{name} of {names[j % q]}"
-                outputs.append((label, 1.0, np.log(spread[j]) if j < q else 0.0))
-        return outputs
+    def _spreads(self) -> list[Score]:
+        return self.layout.model.family.dispersion_scores(self.target.names, self.target.spread)
 
     def _to_units(self, inputs: Sequence[int]) -> np.ndarray:
         """The matrix from coefficients of standardised inputs to those of the raw ones."""
@@ -174,8 +176,9 @@ class Coefficients:
         return np.array([f.rule == "value" and not varies[f.column] for f in self.encoder.features])
 
 
-def summary_text(heading: Mapping[str, str], table: "pl.DataFrame", notes: Sequence[str]) -> str:
+def summary_text(fit: LinearFit, table: "pl.DataFrame", level: float, errors: str) -> str:
     """Some figures, then a block of the table for each score, then the notes."""
+    heading = _heading(fit, level, errors)
     width = max(map(len, heading))
     lines = [f"{name:<{width}}  {plain(value)}" for name, value in heading.items()]
     width = max(len(plain(term)) for term in table["term"])
@@ -188,7 +191,27 @@ def summary_text(heading: Mapping[str, str], table: "pl.DataFrame", notes: Seque
             numbers = "".join(_cell(name, row[name]) for name in columns if not np.isnan(row[name]))
             note = f"  {row['note']}" if row["note"] else ""
             lines.append(f"  {plain(row['term']):<{width}}{numbers}{note}")
-    return "\n".join([*lines, *(f"\n{note}" for note in notes)])
+    return "\n".join([*lines, *(f"\n{note}" for note in fit.notes)])
+
+
+def _heading(fit: LinearFit, level: float, errors: str) -> dict[str, str]:
+    tree, family = fit.layout.tree, fit.model.family
+    heading = {
+        "Model": counted(tree.n_leaves, f"{type(family).__name__} expert"),
+        "Target": ", ".join(fit.model.target.names),
+    }
+    if tree.depth > 1:
+        heading["Tree"] = repr(tree)
+    if fit.criteria and fit.expert_weights is not None:
+        log_likelihood, aic, bic, icl, total_weight = fit.criteria
+        heading["Rows"] = f"{total_weight:,.10g}"
+        heading["Shares"] = ", ".join(f"{share:.1%}" for share in fit.expert_weights)
+        heading["Log-likelihood"] = f"{log_likelihood:.3f} ({fit.n_parameters} parameters)"
+        heading["AIC, BIC, ICL"] = f"{aic:.2f}, {bic:.2f}, {icl:.2f}"
+    if fit.uncertainty is not None:
+        kind = "sandwich" if errors == "sandwich" else "observed information"
+        heading["Errors"] = f"{kind}, given this tree; {100 * level:g}% intervals"
+    return heading
 
 
 def _note(kind: int, shortfall: float, can_separate: bool) -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from expertree.explain.bends import Lines
+from expertree.explain.breakpoints import PiecewiseLinear
 from expertree.explain.gates import gate_variables
 from expertree.explain.rules import Leaf, partitions
 from expertree.explain.sample import Sample, evenly_drawn, r_squared
@@ -18,7 +18,9 @@ from expertree.explain.words import joined, percent
 from expertree.printing import plain
 
 MAX_REGIMES = 6
-PRICE_OF_A_REGIME = 0.03
+"""As many as a reader takes in at a glance."""
+
+MIN_GAIN = 0.03
 """A further regime must account for this much of the differences that the gates make."""
 
 NEGLIGIBLE = 0.01
@@ -72,7 +74,7 @@ class Regimes:
 
 
 def regimes_of(sample: Sample) -> Regimes:
-    subject, weight = sample.subject, sample.weight
+    fitted, weight = sample.fitted, sample.weight
     places, variance = _places(sample)
     Y = sample.prior @ places
     gates_matter = (weight @ (Y - weight @ Y) ** 2).sum() > NEGLIGIBLE * variance
@@ -86,12 +88,12 @@ def regimes_of(sample: Sample) -> Regimes:
     leaves, linearity = [Leaf.of((), len(sample))], None
     if gates_matter:
         grown = partitions(gate_variables(sample), Y, weight, MAX_REGIMES)
-        leaves = max(grown, key=lambda leaves: fidelity(leaves) - PRICE_OF_A_REGIME * len(leaves))
+        leaves = max(grown, key=lambda leaves: fidelity(leaves) - MIN_GAIN * len(leaves))
     is_partial = gates_matter and fidelity(leaves) < 0.7
-    if not subject.has_classes:
-        lines = Lines.of(sample)
+    if not fitted.has_classes:
+        lines = PiecewiseLinear.of(sample)
         leaves = lines.joined(leaves)
-        leaves = lines.split(leaves, MAX_REGIMES) if subject.has_networks else leaves
+        leaves = lines.split(leaves, MAX_REGIMES) if fitted.has_networks else leaves
         linearity = lines.r_squared(leaves)
     if len(leaves) == 1:
         return Regimes(ONE_EXPERT if len(places) == 1 else TANGLED if gates_matter else ALIKE)
@@ -99,7 +101,7 @@ def regimes_of(sample: Sample) -> Regimes:
     by_depth = sorted(
         (pair for leaf in leaves for pair in enumerate(leaf.conditions)), key=lambda pair: pair[0]
     )
-    columns = tuple({subject.columns[one.variable.column].name: 0 for _, one in by_depth})
+    columns = tuple({fitted.columns[one.variable.column].name: 0 for _, one in by_depth})
     verb = f"set{'s' * (len(columns) == 1)} the regimes{' in part' * bool(is_partial)}"
     return Regimes(
         f"{joined([*map(plain, columns)])} {verb}.",
@@ -120,7 +122,7 @@ def _regime(sample: Sample, leaf: Leaf) -> Regime:
 def _places(sample: Sample) -> tuple[np.ndarray, float]:
     """Points (experts, d) as far apart as the experts' means and spreads, and y's variance."""
     index = evenly_drawn(sample.weight, 500)
-    means, spreads = sample.subject.expert_means(sample.parts), sample.expert_spreads
+    means, spreads = sample.fitted.expert_means(sample.mixture), sample.expert_spreads
     profiles = (means if spreads is None else np.concatenate([means, spreads], axis=2))[index]
     # Where an expert has no say it may predict anything, so it is held to what is in use.
     prior = sample.prior[index]

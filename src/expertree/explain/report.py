@@ -17,8 +17,8 @@ from expertree.explain import text, words
 from expertree.explain.comparison import Comparison
 from expertree.explain.sample import Sample
 from expertree.explain.why import Why
+from expertree.io.atomic import replacing
 from expertree.printing import plain
-from expertree.store.atomic import replacing
 
 if TYPE_CHECKING:
     from expertree.explain.explanation import Explanation
@@ -85,7 +85,7 @@ def _figures(explanation: "Explanation", comparison: Comparison | None) -> dict[
     """The plots that this model and these rows allow, as SVG."""
     from expertree.explain.plots import calibration, model
 
-    e, subject, sample = explanation, explanation.subject, explanation.sample
+    e, fitted, sample = explanation, explanation.fitted, explanation.sample
     figures: dict[str, list[Markup]] = {}
 
     def add(name: str, draw: Callable[..., Any], height: float = 3.7) -> None:
@@ -93,14 +93,14 @@ def _figures(explanation: "Explanation", comparison: Comparison | None) -> dict[
             figures[name] = [*figures.get(name, []), _svg(draw, height)]
 
     if e.branches:
-        add("tree", partial(model.tree, subject, e.branches, fit_figure=True))
+        add("tree", partial(model.tree, fitted, e.branches, fit_figure=True))
     if sample is not None:
-        if len(subject.columns) > 1:
+        if len(fitted.columns) > 1:
             add("importance", e.plot_importance, model.importance_height(e.importance))
         along = _leading_columns(e, sample)
         if along:
             add("experts", e.plot_experts)
-        targets = [None] if subject.has_classes else subject.outputs[:MAX_TARGETS]
+        targets = [None] if fitted.has_classes else fitted.outputs[:MAX_TARGETS]
         for column, target in product(along[: MAX_ALONG if len(targets) == 1 else 1], targets):
             add("density", partial(e.plot_density, column, output=target))
         for name in e.regimes.columns[:MAX_ALONG] if e.branches else ():
@@ -109,18 +109,18 @@ def _figures(explanation: "Explanation", comparison: Comparison | None) -> dict[
             judged = (comparison and comparison.held_out) or sample
             add("calibration", partial(calibration.calibration, judged, None), 3.4)
     # EM's last run often starts at the optimum, and then shows nothing.
-    history = getattr(subject.model, "history_", ())
-    if not len(history) or np.ptp(history) > 0.5:
+    history = fitted.linear.history if fitted.linear else None
+    if history is None or not len(history) or np.ptp(history) > 0.5:
         add("training", e.plot_training, 2.8)
     add("growth", e.plot_growth, 2.8)
-    n_terms = min(len(subject.model.encoder_.features), model.MAX_TERMS)
+    n_terms = min(len(fitted.model.encoder.features), model.MAX_TERMS)
     add("coefficients", e.plot_coefficients, 1.8 + 0.34 * n_terms)
     return figures
 
 
 def _leading_columns(explanation: "Explanation", sample: Sample) -> list[int]:
     """Important columns to plot along. The first has many values, if any does."""
-    names = [column.name for column in sample.subject.columns]
+    names = [column.name for column in sample.fitted.columns]
     ranked = [names.index(one.column) for one in explanation.importance[: text.TYPICAL_COLUMNS]]
     first = max(ranked, key=sample.richness)
     return [j for j in dict.fromkeys([first, *ranked]) if sample.richness(j)]

@@ -13,17 +13,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from expertree.data.encoding import WEEKDAYS
+from expertree.data.schema import Column
 from expertree.explain.words import DAY_SECONDS, cell, clock, exact, moment
-from expertree.printing import plain
-from expertree.tables.columns import Column
-from expertree.tables.encoding import WEEKDAYS
-from expertree.tables.spelling import listed
+from expertree.printing import listed, plain
 
 MAX_VARIABLES = 30
 """Deeper splits look only at this many variables, those that did best at the root."""
 
 ALMOST = 0.995
+"""A rounder threshold is preferred while it keeps this share of the best one's gain."""
+
 SMALLEST_LEAF = 0.004
+"""Twenty rows of a full sample. A smaller case is not worth a rule."""
+
 SECOND_STEPS = (DAY_SECONDS, 3600, 1800, 600, 60, 1)
 
 

@@ -1,8 +1,11 @@
 """How well a model does on some rows, as numbers and as lines to print."""
 
-from typing import Any
-
 import numpy as np
+
+from expertree.distribution import ClassDistribution, Distribution
+from expertree.engine.prediction import Compute
+from expertree.engine.rows import Rows
+from expertree.model import Model
 
 WORDS = {
     "rmse": "RMSE",
@@ -18,36 +21,30 @@ WORDS = {
 }
 
 
-def scores_of(
-    model: Any, X: Any, y: Any, sample_weight: Any = None, **exposure: Any
-) -> dict[str, Any]:
-    """Weighted means over the rows. With several targets, all but the joint NLL are per target."""
-    return scores_and_losses(model, X, y, sample_weight, **exposure)[0]
+Scores = dict[str, float | dict[str, float]]
 
 
-def scores_and_losses(
-    model: Any, X: Any, y: Any, sample_weight: Any = None, **exposure: Any
-) -> tuple[dict[str, Any], np.ndarray]:
-    """The scores, and each row's log loss, or its CRPS in standard deviations of the targets."""
-    y = np.asarray(y) if hasattr(model, "classes_") else model.target_.values(y)
-    weight = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight)
-    if not weight.any():
+def scores_and_losses(model: Model, rows: Rows, compute: Compute) -> tuple[Scores, np.ndarray]:
+    """Weighted means, and each row's log loss, or its CRPS in standard deviations of the targets.
+
+    With several targets, all scores but the joint NLL have a value for each.
+    """
+    if not rows.weights.any():
         raise ValueError("Every row that was to be scored has weight 0.")
-    distribution = model.predict_distribution(X, **exposure)
-    if hasattr(model, "classes_"):
-        losses = -distribution.logpdf(y.ravel())
-        return _class_scores(distribution, y.ravel(), losses, weight), losses
-    names, y = model.target_names_, y.reshape(distribution.mean().shape)
-    crps = distribution.crps(y)
-    scores = {
+    distribution, y, weight = model.distribution(rows, compute), model.observed(rows), rows.weights
+    if isinstance(distribution, ClassDistribution):
+        losses = -distribution.logpdf(y)
+        return _class_scores(distribution, y, losses, weight), losses
+    names, crps = model.target.names, distribution.crps(y)
+    scores: Scores = {
         name: value.item() if value.size == 1 else dict(zip(names, value.tolist(), strict=True))
         for name, value in _number_scores(distribution, y, crps, weight).items()
     }
-    return scores, (crps.reshape(len(y), -1) / model.target_.spread).mean(axis=1)
+    return scores, (crps.reshape(len(y), -1) / model.target.spread).mean(axis=1)
 
 
 def _number_scores(
-    distribution: Any, y: np.ndarray, crps: np.ndarray, weight: np.ndarray
+    distribution: Distribution, y: np.ndarray, crps: np.ndarray, weight: np.ndarray
 ) -> dict[str, np.ndarray]:
     def mean(values: np.ndarray) -> np.ndarray:
         return np.asarray(np.average(values, axis=0, weights=weight))
@@ -65,8 +62,8 @@ def _number_scores(
 
 
 def _class_scores(
-    distribution: Any, y: np.ndarray, losses: np.ndarray, weight: np.ndarray
-) -> dict[str, float]:
+    distribution: ClassDistribution, y: np.ndarray, losses: np.ndarray, weight: np.ndarray
+) -> Scores:
     codes = np.unique(y, return_inverse=True)[1]
     totals = np.bincount(codes, weight)
     right = np.bincount(codes, weight * (distribution.mode() == y))
@@ -78,11 +75,11 @@ def _class_scores(
     }
 
 
-def score_text(value: Any) -> str:
+def score_text(value: float | dict[str, float]) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{name} {score_text(each)}" for name, each in value.items())
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
-def score_lines(scores: dict[str, Any]) -> list[str]:
+def score_lines(scores: Scores) -> list[str]:
     return [f"  {WORDS[name]:<31}{score_text(value)}" for name, value in scores.items()]

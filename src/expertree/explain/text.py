@@ -1,16 +1,15 @@
 """An explanation as sentences, which the page shares, and as plain text."""
 
-import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from expertree.explain.experts import Expert, TypicalRow
+from expertree.explain.fitted import FittedModel
 from expertree.explain.gates import Branch
-from expertree.explain.sample import Subject
 from expertree.explain.words import cell, joined, number, percent
-from expertree.printing import plain
+from expertree.printing import counted, plain
 
 if TYPE_CHECKING:
     from expertree.explain.explanation import Explanation
@@ -26,19 +25,19 @@ TREE_KEY = (
 )
 
 
-def description(subject: Subject) -> str:
+def description(fitted: FittedModel) -> str:
     """What kind of model it is."""
-    first, *others = subject.model.ensemble_
+    first, *others = fitted.model.trees
     n_experts = first.architecture.tree.n_leaves
-    kind = "neural" if subject.has_networks else "linear"
-    family = re.sub("(?<=[a-z])(?=[A-Z])", " ", type(first.architecture.family).__name__).lower()
+    kind = "neural" if fitted.has_networks else "linear"
+    family = fitted.model.family.name
     text = f"{n_experts} {kind} expert{'s' * (n_experts > 1)}"
     n_trees = 1 + sum(one.architecture == first.architecture for one in others)
     if n_trees > 1:
         text = f"an ensemble of {n_trees} trees, each of {text}"
-    if linear := subject.linear_weight:
+    if linear := fitted.linear_weight:
         text += f", pooled with a linear model that has {percent(linear)} of the weight"
-    return f"{type(subject.model).__name__}: {text} ({family} family)."
+    return f"{fitted.model.owner}: {text} ({family} family)."
 
 
 def basis(explanation: "Explanation") -> str:
@@ -46,17 +45,24 @@ def basis(explanation: "Explanation") -> str:
     if (sample := explanation.sample) is None:
         return "From the model alone. Given rows, it can also show regimes and importance."
     among = f" drawn from {sample.n_given:,}" if len(sample) < sample.n_given else ""
-    return f"Measured on {len(sample):,} row{'s' * (len(sample) > 1)}{among}."
+    lacks_exposure = {"offset", "exposure"} & {
+        *sample.fitted.model.extras
+    } and sample.rows.offset is None
+    unit = ", at an exposure of 1" if lacks_exposure else ""
+    return f"Measured on {counted(len(sample), 'row')}{among}{unit}."
 
 
 def fidelity(explanation: "Explanation") -> str:
     """How far the representative tree stands for an ensemble. Empty for a single tree."""
-    model = explanation.subject.model
-    if len(model.ensemble_) == 1:
+    model = explanation.fitted.model
+    if len(model.trees) == 1:
         return ""
     text = "Regimes, rules and experts describe one representative tree"
     if explanation.sample is None:
-        value, rows = getattr(model, "fidelity_", np.nan), "the training rows"
+        value, rows = (
+            getattr(explanation.fitted.fit, "fidelity", None) or np.nan,
+            "the training rows",
+        )
     else:
         value, rows = explanation.fidelity, "these rows"
     if np.isnan(value):
@@ -68,13 +74,13 @@ def fidelity(explanation: "Explanation") -> str:
 
 def headline(explanation: "Explanation") -> str:
     """What sets the regimes, unless the trees have too little say for that to matter."""
-    if (linear := explanation.subject.linear_weight) <= 0.5:
+    if (linear := explanation.fitted.linear_weight) <= 0.5:
         return explanation.regimes.headline
     return f"The model is mostly linear: its trees have {percent(1 - linear)} of the weight."
 
 
 def leading_columns(explanation: "Explanation") -> str:
-    if len(explanation.subject.columns) == 1:
+    if len(explanation.fitted.columns) == 1:
         return ""
     largest = explanation.importance[0].change
     names = [plain(one.column) for one in explanation.importance[:4] if one.change > 0.2 * largest]
@@ -84,16 +90,16 @@ def leading_columns(explanation: "Explanation") -> str:
     return f"Predictions depend most on {names[0]}{then}."
 
 
-def change_unit(subject: Subject) -> str:
-    if subject.has_classes:
+def change_unit(fitted: FittedModel) -> str:
+    if fitted.has_classes:
         return "probability"
-    return subject.target if len(subject.outputs) == 1 else "standard deviations of the targets"
+    return fitted.target if len(fitted.outputs) == 1 else "standard deviations of the targets"
 
 
-def expert_prediction(subject: Subject, expert: Expert) -> str:
+def expert_prediction(fitted: FittedModel, expert: Expert) -> str:
     if expert.predicted is None:
         return ""
-    text = f"predicts {subject.phrase(expert.predicted)} on average"
+    text = f"predicts {fitted.phrase(expert.predicted)} on average"
     if expert.spread is None or len(expert.spread) > 1:
         return text
     return f"{text}, give or take {number(expert.spread[0], 3)}"
@@ -111,10 +117,10 @@ def typical_columns(explanation: "Explanation") -> list[str]:
     return list(dict.fromkeys(ranked))[:TYPICAL_COLUMNS]
 
 
-def column_ranges(subject: Subject) -> list[tuple[str, str]]:
+def column_ranges(fitted: FittedModel) -> list[tuple[str, str]]:
     """Each column's name, and what training saw of it."""
-    encoder, ranges = subject.model.encoder_, []
-    for column, low, high in zip(subject.columns, encoder.low, encoder.high, strict=True):
+    encoder, ranges = fitted.model.encoder, []
+    for column, low, high in zip(fitted.columns, encoder.low, encoder.high, strict=True):
         if column.kind == "category":
             seen = joined([plain(level) for level in column.levels], "or")
         else:
@@ -141,9 +147,9 @@ def outline(branches: list[Branch]) -> list[str]:
 
 
 def whole(explanation: "Explanation") -> str:
-    subject = explanation.subject
-    opening = [description(subject), basis(explanation), fidelity(explanation)]
-    sections = {f"A model of {subject.target}": [*opening, *getattr(subject.model, "notes_", ())]}
+    fitted = explanation.fitted
+    opening = [description(fitted), basis(explanation), fidelity(explanation)]
+    sections = {f"A model of {fitted.target}": [*opening, *fitted.fit.notes]}
     if explanation.sample is not None:
         sections["Regimes"] = list(_regimes(explanation))
     if explanation.branches:
@@ -154,7 +160,7 @@ def whole(explanation: "Explanation") -> str:
     if explanation.sample is not None:
         sections["Importance"] = list(_importance(explanation))
     else:
-        ranges = [f"{name}: {seen}" for name, seen in column_ranges(subject)]
+        ranges = [f"{name}: {seen}" for name, seen in column_ranges(fitted)]
         sections["Columns in training"] = _first(ranges, 2 * SHOWN_COLUMNS, "columns")
     blocks = (
         [title, *(f"  {line}" for line in lines if line)] for title, lines in sections.items()
@@ -163,7 +169,7 @@ def whole(explanation: "Explanation") -> str:
 
 
 def _regimes(explanation: "Explanation") -> Iterator[str]:
-    regimes, phrase = explanation.regimes, explanation.subject.phrase
+    regimes, phrase = explanation.regimes, explanation.fitted.phrase
     yield from dict.fromkeys([headline(explanation), regimes.headline])
     for one in regimes.groups:
         observed = "" if one.observed is None else f"; observed {phrase(one.observed)}"
@@ -174,10 +180,10 @@ def _regimes(explanation: "Explanation") -> Iterator[str]:
 
 
 def _experts(explanation: "Explanation") -> Iterator[str]:
-    subject, shown = explanation.subject, shown_experts(explanation)
+    fitted, shown = explanation.fitted, shown_experts(explanation)
     for expert in shown:
         share = "" if expert.share is None else f"{percent(expert.share)} of rows"
-        facts = "; ".join(filter(None, [share, expert_prediction(subject, expert)]))
+        facts = "; ".join(filter(None, [share, expert_prediction(fitted, expert)]))
         yield f"Expert {expert.number}" + f": {facts}" * bool(facts)
         equations = [
             f"  {one}" + f"  [{one.caveat}]" * bool(one.caveat) for one in expert.equations
@@ -191,9 +197,7 @@ def _experts(explanation: "Explanation") -> Iterator[str]:
 def _typical(explanation: "Explanation", row: TypicalRow) -> str:
     cells = [f"{plain(name)} = {row.cells[name]}" for name in typical_columns(explanation)]
     seen = (
-        ""
-        if row.observed is None
-        else f"; observed {explanation.subject.observation(row.observed)}"
+        "" if row.observed is None else f"; observed {explanation.fitted.observation(row.observed)}"
     )
     return f"  typical: row {row.number}, with {', '.join(cells)}{seen}"
 
@@ -202,7 +206,7 @@ def _importance(explanation: "Explanation") -> Iterator[str]:
     found = explanation.importance
     has_loss = found[0].loss is not None
     yield (
-        f"How far shuffling a column moves the prediction, in {change_unit(explanation.subject)}"
+        f"How far shuffling a column moves the prediction, in {change_unit(explanation.fitted)}"
         + ", and how much log-likelihood a row loses by it" * has_loss
         + "."
     )

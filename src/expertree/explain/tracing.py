@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from expertree.core.arrays import log_softmax, map_arrays
-from expertree.core.families import Bernoulli, Categorical, Family
 from expertree.core.layers import Dense, LayerGradients, LayerValues, Network, input_gradient
 from expertree.core.mixture import Forward, backward, blend, forward
 from expertree.core.objectives import sample_shares
 from expertree.core.tree import Tree
+from expertree.data.tables import ColumnLike, TableLike
+from expertree.docstrings import documented
 
 
 class LayerTrace(NamedTuple):
@@ -105,17 +107,39 @@ class Trace:
         return "gradient has vanished" if passes.max() < 1e-8 else ""
 
 
-def trace(model: Any, X: Any, y: Any, samples: str = "columns", **exposure: Any) -> Trace:
+@documented
+def trace(
+    model: BaseEstimator,
+    X: TableLike,
+    y: ColumnLike,
+    samples: str = "columns",
+    **extras: ColumnLike,
+) -> Trace:
     """Run the training code once on X and y, in float64, and keep all that it computes.
 
     J is the mean of E = −log p(y|x) for an HME, and an MLP's own loss without its penalty. An
     ensemble is traced through its representative tree. Inputs and targets are in the model's
-    units, after encoding. With `samples="rows"` every matrix is transposed.
+    units, after encoding.
+
+    Parameters
+    ----------
+    model : estimator
+        Any fitted estimator of this library.
+    {X}
+    {y}
+    samples : {"columns", "rows"}, default="columns"
+        With "rows", every matrix is transposed.
+    {extras}
+
+    Returns
+    -------
+    Trace
+        Printed, it lists each array's shape and norm.
     """
     if samples not in ("columns", "rows"):
         raise ValueError(f"samples must be 'columns' or 'rows', not {samples!r}.")
-    (architecture, params, _), objective, batch = model.training_problem(X, y, **exposure)
-    params, family = map_arrays(np.float64, params), architecture.family
+    (architecture, params, _), objective, batch = model._training_problem(X, y, **extras)
+    params, family = map_arrays(np.float64, params), architecture.family.given(batch.response)
     values = forward(architecture, params, batch)
     loss, signal = objective(family, values, batch.Y, sample_shares(batch)[0])
     gradients = backward(architecture, params, batch, values, signal)
@@ -124,7 +148,8 @@ def trace(model: Any, X: Any, y: Any, samples: str = "columns", **exposure: Any)
     means, H = family.mean(values.z, values.s), np.ones((1, m))
     if architecture.tree.children:
         H = -m * signal.u
-    dE_dy = _mean_gradient(family, values, batch.Y, H, m * signal.dz)
+    with np.errstate(all="ignore"):  # Training skips ∂E/∂y, which can overflow.
+        dE_dy = family.gradient_by_mean(values.z, values.s, batch.Y, H, m * signal.dz)
     experts = []
     for k in range(len(means)):
         *hidden, last = _layers(params.experts, values.experts, gradients.experts, k)
@@ -164,18 +189,6 @@ def _layers(
         Z, A, dA, dZ, dW, db = rest
         layers.append(LayerTrace(X, W, b, Z, A, dA, dZ, dW, db, input_gradient(Dense(W, b), X, dZ)))
     return tuple(layers)
-
-
-def _mean_gradient(
-    family: Family, values: Forward, Y: np.ndarray, H: np.ndarray, dE_dz: np.ndarray
-) -> np.ndarray:
-    """∂E/∂y_ℓ (K, q, m), which training skips: it can overflow, and ∂E/∂z cannot."""
-    y = family.mean(values.z, values.s)
-    with np.errstate(all="ignore"):
-        if isinstance(family, Bernoulli | Categorical):
-            absent = 1 / (1 - y) if isinstance(family, Bernoulli) else 0
-            return H[:, None] * np.where(Y > 0, -1 / y, absent)
-        return dE_dz / family.mean_backward(values.z, values.s, np.ones_like(y))[0]
 
 
 def _gates(

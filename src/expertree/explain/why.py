@@ -1,13 +1,13 @@
 """Why one row got its prediction."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from expertree.engine.rows import Rows
 from expertree.explain.attribution import Attribution, attribution_of
-from expertree.explain.sample import Sample, Subject
+from expertree.explain.fitted import FittedModel
+from expertree.explain.sample import Sample
 from expertree.explain.words import joined, number, percent
 from expertree.printing import plain
 
@@ -18,7 +18,7 @@ SHOWN_COLUMNS = 10
 class Why:
     """One row's prediction, split by column for the whole model and by expert for its tree."""
 
-    subject: Subject
+    fitted: FittedModel
     name: str
     prediction: np.ndarray
     """For each target or class."""
@@ -33,9 +33,9 @@ class Why:
 
     @property
     def headline(self) -> str:
-        text = f"{self.name}: predicted {self.subject.phrase(self.prediction)}"
+        text = f"{self.name}: predicted {self.fitted.phrase(self.prediction)}"
         if self.observed is not None:
-            text += f"; observed {self.subject.observation(self.observed)}"
+            text += f"; observed {self.fitted.observation(self.observed)}"
         return f"{text}."
 
     @property
@@ -57,10 +57,10 @@ class Why:
             first, *others = np.argsort(-self.gate_proba, kind="stable")[:4]
             shares = [
                 f"{percent(self.gate_proba[k])} to expert {k + 1}, "
-                f"which says {self.subject.phrase(self.expert_predictions[k])}"
+                f"which says {self.fitted.phrase(self.expert_predictions[k])}"
                 for k in [first, *(k for k in others if self.gate_proba[k] >= 0.02)]
             ]
-            whose = "The" if len(self.subject.model.ensemble_) == 1 else "The representative tree's"
+            whose = "The" if len(self.fitted.model.trees) == 1 else "The representative tree's"
             remarks.append(f"{whose} gates give {'; '.join(shares)}.")
         if self.outside:
             names = joined([plain(name) for name in self.outside])
@@ -69,12 +69,12 @@ class Why:
 
     def shown(self, amount: float) -> str:
         """An amount of the output that is explained."""
-        if self.subject.has_classes:
+        if self.fitted.has_classes:
             return f"{amount:.1%}"
-        return number(amount, self.subject.digits(self.attribution.output))
+        return number(amount, self.fitted.digits(self.attribution.output))
 
     def __repr__(self) -> str:
-        parts, what = self.attribution, self.subject.output_name(self.attribution.output)
+        parts, what = self.attribution, self.fitted.output_name(self.attribution.output)
         lines = [self.headline, f"  {self.shown(parts.baseline):>12}  {what} {parts.against}"]
         lines += [f"  {amount:>12}  {cause}" for amount, cause, _ in self.steps]
         lines += [f"  {'= ' + self.shown(parts.prediction):>12}  {what} for this row"]
@@ -82,21 +82,21 @@ class Why:
 
 
 def why_of(
-    subject: Subject, others: Sample | None, rows: Rows, position: int, name: str, output: Any
+    fitted: FittedModel, others: Sample | None, rows: Rows, position: int, name: str, output: object
 ) -> Why:
-    """Explain one of the `rows` from `encoded_rows`. By default, of a classifier's own choice."""
-    values, row = rows.X.values[position].astype(float), rows.take(np.array([position]))
-    prediction, parts = subject.predict(row)[0], subject.components(row)
-    is_open = output is None and subject.has_classes
-    chosen = int(prediction.argmax()) if is_open else subject.output_position(output)
-    outside = subject.model.encoder_.outside_range(values)
+    """Explain one of the `rows`. By default, of a classifier's own choice."""
+    row = rows.take(np.array([position]))
+    prediction, parts = fitted.predict(row)[0], fitted.components(row)
+    is_open = output is None and fitted.has_classes
+    chosen = int(prediction.argmax()) if is_open else fitted.output_position(output)
+    outside = fitted.model.encoder.outside_range(row.X[0])
     return Why(
-        subject,
+        fitted,
         name,
         prediction,
-        None if row.Y is None else subject.decoded(row.Y)[0],
-        attribution_of(subject, others, values, row, chosen),
+        fitted.decoded(row.Y)[0] if row.has_targets else None,
+        attribution_of(fitted, others, row, chosen),
         np.exp(parts.log_weight[:, 0], dtype=float),
-        subject.expert_outputs(parts)[0],
-        [subject.columns[j].name for j in np.flatnonzero(outside)],
+        fitted.expert_outputs(parts)[0],
+        [fitted.columns[j].name for j in np.flatnonzero(outside)],
     )

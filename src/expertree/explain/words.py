@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from expertree.data.schema import UNSEEN, Column
 from expertree.printing import plain
-from expertree.tables.columns import UNSEEN, Column
 
 DAY_SECONDS = 86_400
 

@@ -7,12 +7,14 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from expertree import arguments
+from expertree.docstrings import documented
 from expertree.engine.progress import progress_bar
-from expertree.estimators import arguments
 from expertree.rl import checks, plots
 from expertree.rl.spaces import Spaces
 from expertree.rl.value import DISCOUNT, GATE_STEP, HIDDEN_STEP, ValueFunction
 from expertree.store import archive
+from expertree.store.codecs import VALUE
 
 MAX_STEPS = 100_000
 """Where an episode is cut short, if the environment has not ended it."""
@@ -26,7 +28,7 @@ Override = Callable[[Any, Any], int | None]
 """(observation, action mask) → an action counted from 0, or None for the best one."""
 
 
-class Pace(NamedTuple):
+class Schedule(NamedTuple):
     """The arguments that may be "auto"."""
 
     step_size: float
@@ -56,8 +58,8 @@ class Agent:
     verbose: bool | None = None
     random_state: Any = None
 
-    _FOR_TREES: ClassVar[Pace]
-    _FOR_TABLES: ClassVar[Pace]
+    _FOR_TREES: ClassVar[Schedule]
+    _FOR_TABLES: ClassVar[Schedule]
     _has_actions: ClassVar[bool]
     _off_policy: ClassVar[bool] = False
 
@@ -74,6 +76,7 @@ class Agent:
 
     @property
     def value_function_(self) -> ValueFunction:
+        """The tree of experts that has been learned."""
         if self._function is None:
             raise AttributeError(f"This {type(self).__name__} has not learned yet: call learn.")
         return self._function
@@ -84,38 +87,67 @@ class Agent:
         return np.array(self._returns)
 
     def value(self, observation: Any) -> Any:
-        """The value of an observation, or of each row of them. Actions add a last axis."""
+        """The value of an observation, or of each row of them. Actions add a last axis.
+
+        Parameters
+        ----------
+        observation : array-like or int
+            One observation, or one in each row.
+        """
         return self.value_function_.value(self._spaces.state(observation))
 
+    @documented
     def plot_learning_curve(self, ax: Any = None, window: int = 20) -> Any:
-        """Each episode's return, and their mean over `window` episodes. Returns the axes."""
+        """Each episode's return, and their mean over `window` episodes. Returns the axes.
+
+        Parameters
+        ----------
+        {ax}
+        window : int, default=20
+            The episodes in the running mean.
+        """
         return plots.learning_curve(self.returns_, arguments.whole("window", window), ax)
 
+    @documented
     def plot_value(self, ax: Any = None, **view: Any) -> Any:
-        """The value surface with the experts' regions: see `plots.value_surface`."""
+        """The best action's value, with the borders between the experts.
+
+        Parameters
+        ----------
+        {ax}
+        **view : dict
+            `inputs`, the one or two positions in the state that vary; `at`, the state at which the
+            others stay; and the axes' `labels`.
+        """
         return plots.value_surface(self.value_function_, ax, **view)
 
+    @documented
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the agent to `path`. After `expertree.load` it learns on as it would have."""
+        """Write the agent to `path`. After `expertree.load` it learns on as it would have.
+
+        Parameters
+        ----------
+        {path}
+        """
         function = self.value_function_
         settings = {field.name: getattr(self, field.name) for field in fields(self)}
         record = {
             "arguments": settings | {"random_state": None},
-            "function": function.to_record(),
+            "function": function._to_record(),
             "spaces": self._spaces,
             "returns": self.returns_,
             "was_rewarded": self._was_rewarded,
             "rng": self._rng.bit_generator.state,
         }
         kind = next(c for c in type(self).__mro__ if c.__module__ == __name__)
-        archive.write(path, kind.__name__, record)
+        archive.write(path, kind.__name__, {"state": VALUE.write(record)})
 
     @classmethod
-    def from_record(cls, record: dict[str, Any]) -> Self:
-        """The agent that `save` recorded."""
+    def _from_file(cls, contents: dict[str, Any]) -> Self:
+        record = VALUE.read(contents["state"])
         self = cls(**record["arguments"])
-        self._function = ValueFunction.from_record(record["function"])
-        self._spaces, self._was_rewarded = record["spaces"], record["was_rewarded"]
+        self._function = ValueFunction._from_record(record["function"])
+        self._spaces, self._was_rewarded = Spaces(*record["spaces"]), record["was_rewarded"]
         self._returns = record["returns"].tolist()
         self._rng = np.random.default_rng()
         self._rng.bit_generator.state = record["rng"]
@@ -156,7 +188,7 @@ class Agent:
         max_steps = arguments.whole("max_steps", max_steps)
         self._prepare(env)
         function, first = self.value_function_, len(self._returns)
-        size, halving, function.trace_decay = self._pace()
+        size, halving, function.trace_decay = self._schedule()
         for name in ("gate_step", "hidden_step", "discount"):
             setattr(function, name, getattr(self, name))
 
@@ -167,10 +199,10 @@ class Agent:
                 self._returns.append(self._episode(env, max_steps, override))
         return self.returns_[first:]
 
-    def _pace(self) -> Pace:
+    def _schedule(self) -> Schedule:
         function = self.value_function_
         is_table = function.discrete and not (function.tree.n_edges or function.expert_layers)
-        given = {name: getattr(self, name) for name in Pace._fields}
+        given = {name: getattr(self, name) for name in Schedule._fields}
         chosen = {name: value for name, value in given.items() if not arguments.is_auto(value)}
         return (self._FOR_TABLES if is_table else self._FOR_TREES)._replace(**chosen)
 
@@ -210,12 +242,19 @@ class Agent:
         return int(allowed[self._rng.integers(len(allowed))])
 
 
+@documented
 class TDLambda(Agent):
-    """Learns the value of each state under a given policy, by true online TD(λ)."""
+    """Learns the value of each state under a given policy, by true online TD(λ).
 
-    _FOR_TREES = _FOR_TABLES = Pace(step_size=0.2, step_halving=20, trace_decay=0.8)
+    Parameters
+    ----------
+    {agent}
+    """
+
+    _FOR_TREES = _FOR_TABLES = Schedule(step_size=0.2, step_halving=20, trace_decay=0.8)
     _has_actions = False
 
+    @documented
     def learn(
         self,
         env: Any,
@@ -224,7 +263,14 @@ class TDLambda(Agent):
         *,
         max_steps: int = MAX_STEPS,
     ) -> np.ndarray:
-        """Follow `policy(observation)`, or act at random, and return each episode's return."""
+        """Follow `policy(observation)`, or act at random, and return each episode's return.
+
+        Parameters
+        ----------
+        {episodes}
+        policy : callable, default=None
+            From an observation to an action.
+        """
 
         def follow(observation: Any, mask: Any) -> int:
             if policy is None:
@@ -248,12 +294,18 @@ class Controller(Agent):
     exploration: float = 0.1
     exploration_decay: float = 0.983
 
-    _FOR_TREES = Pace(step_size=0.14, step_halving=600, trace_decay=0.85)
-    _FOR_TABLES = Pace(step_size=0.3, step_halving=300, trace_decay=0.3)
+    _FOR_TREES = Schedule(step_size=0.14, step_halving=600, trace_decay=0.85)
+    _FOR_TABLES = Schedule(step_size=0.3, step_halving=300, trace_decay=0.3)
     _has_actions = True
 
+    @documented
     def learn(self, env: Any, episodes: int = 500, *, max_steps: int = MAX_STEPS) -> np.ndarray:
-        """Learn from `episodes` more episodes, and return each one's undiscounted return."""
+        """Learn from `episodes` more episodes, and return each one's undiscounted return.
+
+        Parameters
+        ----------
+        {episodes}
+        """
 
         def explore(observation: Any, mask: Any) -> int | None:
             chance = self.exploration * self.exploration_decay ** len(self._returns)
@@ -262,7 +314,15 @@ class Controller(Agent):
         return self._learn(env, episodes, max_steps, explore)
 
     def act(self, observation: Any, action_mask: Any = None) -> int:
-        """The best allowed action for one observation."""
+        """The best allowed action for one observation.
+
+        Parameters
+        ----------
+        observation : array-like or int
+            One observation.
+        action_mask : array-like of bool, default=None
+            Which actions are allowed.
+        """
         values = self.value(observation)
         if values.ndim > 1:
             raise ValueError(f"act takes one observation, not {len(values)}.")
@@ -281,11 +341,25 @@ class Controller(Agent):
             self.value_function_.shift(reward * (1 if terminated else max(1, horizon / n_steps)))
 
 
+@documented
 class SarsaLambda(Controller):
-    """Learns the values of the policy it follows, exploration included: true online Sarsa(λ)."""
+    """Learns the values of the policy it follows, exploration included: true online Sarsa(λ).
+
+    Parameters
+    ----------
+    {agent}
+    {exploration}
+    """
 
 
+@documented
 class QLambda(Controller):
-    """Learns the values of the greedy policy by Watkins's Q(λ): exploring cuts the trace."""
+    """Learns the values of the greedy policy by Watkins's Q(λ): exploring cuts the trace.
+
+    Parameters
+    ----------
+    {agent}
+    {exploration}
+    """
 
     _off_policy = True

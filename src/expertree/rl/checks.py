@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from expertree.estimators import arguments
+from expertree import arguments
 
 UNBOUNDED = 1e30
 """Environments write the largest float32 where they mean infinity."""

@@ -6,7 +6,7 @@ from expertree.core.initialize import random_network
 from expertree.core.layers import Dense
 from expertree.core.mixture import Params
 from expertree.core.tree import Tree
-from expertree.solvers.temporal import Frame, Plan
+from expertree.solvers.td.traces import Geometry, ValueLayout
 
 # The first two are divided by √n and by n. In many dimensions the experts lie far apart, and must
 # blend more softly and lean less on their slopes.
@@ -19,15 +19,17 @@ POINTS_PER_LEAF = 64
 MAX_SAMPLED_NUMBERS = 2**20
 
 
-def place(plan: Plan, is_given: np.ndarray, rng: np.random.Generator) -> tuple[Params, Frame]:
-    """Parameters whose value is 0 everywhere, and the frame in which they learn."""
-    tree, n = plan.model.tree, plan.widths[0]
-    *hidden, last = random_network(plan.widths, rng, (tree.n_leaves,), output_gain=0.0)
+def place(
+    layout: ValueLayout, is_given: np.ndarray, rng: np.random.Generator
+) -> tuple[Params, Geometry]:
+    """Parameters whose value is 0 everywhere, and the geometry in which they learn."""
+    tree, n = layout.model.tree, layout.widths[0]
+    *hidden, last = random_network(layout.widths, rng, (tree.n_leaves,), output_gain=0.0)
     centre, spacing = _nested_centres(tree, n, rng)
     is_leaf = np.array([not node.children for _, node, _ in tree.nodes])
     first_leaf = np.array([leaves.start for _, _, leaves in tree.nodes])
     leaves = np.flatnonzero(is_leaf)[np.argsort(first_leaf[is_leaf])]
-    frame = Frame(
+    geometry = Geometry(
         np.concatenate([centre[leaves], centre[1:]]),
         np.concatenate([SLOPE_STEP / n / spacing[leaves], 1 / spacing[1:]]),
         is_given,
@@ -35,17 +37,17 @@ def place(plan: Plan, is_given: np.ndarray, rng: np.random.Generator) -> tuple[P
 
     if hidden:  # Each expert's units bend within its own region.
         W, b = hidden[0]
-        W = W * np.sqrt(n if plan.discrete else SLOPE_STEP / spacing[leaves, None])
+        W = W * np.sqrt(n if layout.discrete else SLOPE_STEP / spacing[leaves, None])
         hidden[0] = Dense(W, rng.normal(size=b.shape) - W @ centre[leaves, :, None])
     if not tree.n_edges:
-        return Params((*hidden, last)), frame
+        return Params((*hidden, last)), geometry
 
     # Siblings score −½ β ‖x − centre‖², less the term in x² that they all share.
     is_upper = np.array([node.depth > 1 for _, node, _ in tree.nodes if node.children])
     sharpness = SHARPNESS / np.sqrt(n) * np.where(is_upper, UPPER_SHARPNESS, 1)[tree.gate_of_edge]
     beta = sharpness[:, None] / spacing[1:]
     gates = Dense(beta * centre[1:], -0.5 * beta * (centre[1:] ** 2).sum(axis=1, keepdims=True))
-    return Params((*hidden, last), (gates,)), frame
+    return Params((*hidden, last), (gates,)), geometry
 
 
 def _nested_centres(tree: Tree, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -6,10 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from expertree.rl import checks
-from expertree.store.records import storable
 
 
-@storable
 class Spaces(NamedTuple):
     shape: tuple[int, ...] | None  # Of a Box of observations, and None if they are Discrete.
     n_inputs: int

@@ -12,31 +12,33 @@ import numpy as np
 
 from expertree.core.arrays import Array, flatten, map_arrays, namespace, unflatten
 from expertree.engine.xla import compiled, computing_on
-from expertree.solvers import temporal
-from expertree.solvers.temporal import Frame, Memory, Plan, Request
+from expertree.solvers.td import traces
+from expertree.solvers.td.traces import Geometry, StepInputs, TraceState, ValueLayout
 
-Rule = Callable[[Plan, Frame, Memory, Request, Array, Array], tuple[Memory, Array]]
-"""(plan, frame, memory, request, allowed actions, state) → (new memory, an answer)."""
+Rule = Callable[
+    [ValueLayout, Geometry, TraceState, StepInputs, Array, Array], tuple[TraceState, Array]
+]
+"""(layout, geometry, memory, request, allowed actions, state) → (new memory, an answer)."""
 
 
 class Stepper:
-    def __init__(self, plan: Plan, frame: Frame, memory: Memory) -> None:
-        self.plan, self.frame = plan, frame
-        self._frame = _on_cpu(frame)
+    def __init__(self, layout: ValueLayout, geometry: Geometry, memory: TraceState) -> None:
+        self.layout, self.geometry = layout, geometry
+        self._frame = _on_cpu(geometry)
         self.memory = memory
-        self._message = np.zeros(_state_start(plan) + plan.state_width)
-        self._evaluate = compiled(_evaluate, plan)
+        self._message = np.zeros(_state_start(layout) + layout.state_width)
+        self._evaluate = compiled(_evaluate, layout)
         self._rules: dict[Rule, Callable[..., Any]] = {
-            rule: compiled(_apply, plan, rule) for rule in (temporal.update, temporal.step)
+            rule: compiled(_apply, layout, rule) for rule in (traces.update, traces.step)
         }
 
     @property
-    def memory(self) -> Memory:
+    def memory(self) -> TraceState:
         """The memory as read-only NumPy arrays. Assign to it to replace them."""
-        return unflatten(np.asarray(self._packed), self.plan.memory_shapes)
+        return unflatten(np.asarray(self._packed), self.layout.memory_shapes)
 
     @memory.setter
-    def memory(self, memory: Memory) -> None:
+    def memory(self, memory: TraceState) -> None:
         self._packed = _on_cpu(flatten(map_arrays(np.asarray, memory)))
 
     def evaluate(self, state: np.ndarray) -> np.ndarray:
@@ -46,11 +48,11 @@ class Stepper:
         with jax.enable_x64(True):
             return np.array(self._evaluate(self._packed, state))
 
-    def apply(self, rule: Rule, request: Request, allowed: Any, state: Any) -> float:
+    def apply(self, rule: Rule, request: StepInputs, allowed: Any, state: Any) -> float:
         """The rule's answer. If anything was not finite it is NaN, and the memory stays."""
         import jax
 
-        message, start, end = self._message, len(request), _state_start(self.plan)
+        message, start, end = self._message, len(request), _state_start(self.layout)
         try:
             message[:start], message[start:end], message[end:] = request, allowed, state
         except (TypeError, ValueError):
@@ -63,22 +65,22 @@ class Stepper:
         return answer
 
 
-def _state_start(plan: Plan) -> int:
-    return len(Request._fields) + plan.widths[-1]
+def _state_start(layout: ValueLayout) -> int:
+    return len(StepInputs._fields) + layout.widths[-1]
 
 
-def _evaluate(plan: Plan, packed: Array, state: Array) -> Array:
-    seen = temporal.look(plan, unflatten(packed, plan.memory_shapes), state[:, None])
+def _evaluate(layout: ValueLayout, packed: Array, state: Array) -> Array:
+    seen = traces.evaluate(layout, unflatten(packed, layout.memory_shapes), state[:, None])
     return _in_calling_thread(seen.values[:, 0])
 
 
 def _apply(
-    plan: Plan, rule: Rule, frame: Frame, packed: Array, message: Array
+    layout: ValueLayout, rule: Rule, geometry: Geometry, packed: Array, message: Array
 ) -> tuple[Array, Array]:
-    xp, memory = namespace(packed), unflatten(packed, plan.memory_shapes)
-    numbers, allowed, state = xp.split(message, [len(Request._fields), _state_start(plan)])
-    memory, answer = rule(plan, frame, memory, Request(*numbers), allowed, state)
-    is_finite = xp.isfinite(message.sum() + answer + sum(memory.notes))
+    xp, memory = namespace(packed), unflatten(packed, layout.memory_shapes)
+    numbers, allowed, state = xp.split(message, [len(StepInputs._fields), _state_start(layout)])
+    memory, answer = rule(layout, geometry, memory, StepInputs(*numbers), allowed, state)
+    is_finite = xp.isfinite(message.sum() + answer + sum(memory.scalars))
     return flatten(memory), _in_calling_thread(xp.where(is_finite, answer, xp.nan))
 
 

@@ -6,23 +6,27 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from expertree import arguments
+from expertree.arguments import Auto, Seed
 from expertree.core.activations import ACTIVATIONS
 from expertree.core.arrays import flatten, named_arrays
-from expertree.core.families import Normal
+from expertree.core.families import Normal, Response
 from expertree.core.mixture import Architecture, Params
-from expertree.core.tree import Tree
+from expertree.core.tree import Shape, Tree
+from expertree.docstrings import documented
 from expertree.engine.rows import Encoded, Rows
 from expertree.engine.threads import row_blocks
-from expertree.estimators import arguments
 from expertree.limits import check_limit
 from expertree.rl import checks
 from expertree.rl.fitting import fit_values
 from expertree.rl.placement import place
 from expertree.rl.stepper import Rule, Stepper
-from expertree.solvers import temporal
-from expertree.solvers.temporal import Frame, Memory, Notes, Plan, Request
+from expertree.solvers.td import traces
+from expertree.solvers.td.traces import Geometry, StepInputs, TraceScalars, TraceState, ValueLayout
 from expertree.store import archive
+from expertree.store.codecs import VALUE
 
 GATE_STEP, HIDDEN_STEP, DISCOUNT = 2.0, 10.0, 0.998
 
@@ -31,23 +35,28 @@ GATE_WARM_UP = 40_000
 differ for a reason only hand the unexplored states to the experts that have been visited."""
 
 
+@documented
 class ValueFunction:
     """V(state), or Q(state, action) for `n_actions` actions, learned by TD(λ).
 
     Parameters
     ----------
-    n_inputs : the length of a state, or with `discrete` the number of states.
-    n_actions : the number of outputs, or None for a single value.
-    discrete : whether a state is an index from 0.
-    tree : as for the estimators. "auto" is (8, 8), and for discrete states one expert: a table.
-    expert_layers, activation : each expert's hidden layers. Without any it is linear.
-    bounds : (low, high) of the states. Where absent or infinite, the range seen so far is used.
-    step_size : the share of its error by which an update moves the state's value.
-    gate_step, hidden_step : the weight in each update of the gates and of the experts' hidden
-        layers, where their output layers have 1. `gate_step=0` freezes the gates.
-    discount, trace_decay : γ and λ.
-    initial_value : the value of every state at the start.
+    n_inputs : int
+        The length of a state, or with `discrete` the number of states.
+    n_actions : int, default=None
+        The number of outputs, or None for a single value.
+    discrete : bool, default=False
+        Whether a state is an index from 0.
+    {value_function}
+    step_size : float, default=0.1
+        The share of its error by which an update moves the state's value.
+    trace_decay : float, default=0.85
+        λ.
+    initial_value : float, default=0
+        The value of every state at the start.
 
+    Notes
+    -----
     The step sizes, `discount` and `trace_decay` may be changed between updates.
     """
 
@@ -57,17 +66,17 @@ class ValueFunction:
         n_actions: int | None = None,
         *,
         discrete: bool = False,
-        tree: Any = "auto",
-        expert_layers: Any = (),
+        tree: Shape | Auto = "auto",
+        expert_layers: int | tuple[int, ...] = (),
         activation: str = "tanh",
-        bounds: Any = None,
+        bounds: ArrayLike | None = None,
         step_size: float = 0.1,
         gate_step: float = GATE_STEP,
         hidden_step: float = HIDDEN_STEP,
         discount: float = DISCOUNT,
         trace_decay: float = 0.85,
         initial_value: float = 0.0,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self.n_inputs = arguments.whole("n_inputs", n_inputs)
         self.n_actions = None if n_actions is None else arguments.whole("n_actions", n_actions)
@@ -84,13 +93,15 @@ class ValueFunction:
         check_limit("classes", n_outputs, " of action")
 
         model = Architecture(self.tree, Normal(n_outputs), activation, "fixed", (0.0,) * n_outputs)
-        self._plan = Plan(model, (self.n_inputs, *self.expert_layers, n_outputs), self.discrete)
+        self._layout = ValueLayout(
+            model, (self.n_inputs, *self.expert_layers, n_outputs), self.discrete
+        )
         self._rng = checks.own_generator(random_state)
-        box, is_given = checks.box(bounds, self._plan.state_width)
-        params, frame = place(self._plan, is_given, self._rng)
+        box, is_given = checks.box(bounds, self._layout.state_width)
+        params, geometry = place(self._layout, is_given, self._rng)
         weights = flatten(params)
-        memory = Memory(weights, 0 * weights, 0 * weights, box, Notes())
-        self._stepper = Stepper(self._plan, frame, memory)
+        memory = TraceState(weights, 0 * weights, 0 * weights, box, TraceScalars())
+        self._stepper = Stepper(self._layout, geometry, memory)
         self.shift(checks.finite("initial_value", initial_value).item())
         self.n_updates = 0
         self._has_trace = self._awaits_reward = False
@@ -114,7 +125,7 @@ class ValueFunction:
         return self._stepper.memory.weights
 
     @weights.setter
-    def weights(self, weights: Any) -> None:
+    def weights(self, weights: ArrayLike) -> None:
         weights = checks.finite("vector of weights", weights)
         if weights.shape != self.weights.shape:
             raise ValueError(f"weights must have shape {self.weights.shape}, not {weights.shape}.")
@@ -123,15 +134,21 @@ class ValueFunction:
     @property
     def params(self) -> Params:
         """The same numbers, layer by layer. They act on states scaled to [−1, 1]."""
-        return self._plan.params(self.weights)
+        return self._layout.params(self.weights)
 
     @property
     def bounds(self) -> np.ndarray:
         """The lows and highs (2, n_inputs) that are scaled to −1 and 1."""
         return self._stepper.memory.box
 
-    def value(self, states: Any) -> Any:
-        """The value of one state, or of each row of states. Actions add a last axis."""
+    def value(self, states: ArrayLike) -> Any:
+        """The value of one state, or of each row of states. Actions add a last axis.
+
+        Parameters
+        ----------
+        states : array-like
+            One state, or one in each row.
+        """
         X, is_one = self._states(states)
         if is_one:
             values = self._stepper.evaluate(X[0])
@@ -139,27 +156,50 @@ class ValueFunction:
         values = self._each_row(X, lambda seen: seen.values)
         return values if self.n_actions else values[:, 0]
 
-    def gate_proba(self, states: Any) -> np.ndarray:
-        """Each expert's share of one state (experts,), or of each row (rows, experts)."""
+    def gate_proba(self, states: ArrayLike) -> np.ndarray:
+        """Each expert's share of one state (experts,), or of each row (rows, experts).
+
+        Parameters
+        ----------
+        states : array-like
+            One state, or one in each row.
+        """
         X, is_one = self._states(states)
         shares = self._each_row(X, lambda seen: np.exp(seen.passed.log_prior))
         return shares[0] if is_one else shares
 
-    def gradient(self, state: Any, action: int | None = None) -> np.ndarray:
-        """The gradient of one state's value with respect to `weights`."""
+    def gradient(self, state: ArrayLike, action: int | None = None) -> np.ndarray:
+        """The gradient of one state's value with respect to `weights`.
+
+        Parameters
+        ----------
+        state : array-like or int
+            One state.
+        action : int, default=None
+            The action, if there are actions.
+        """
         X, is_one = self._states(state)
         if not is_one:
             raise ValueError(f"gradient takes one state, not {len(X)}.")
-        seen = temporal.look(self._plan, self._stepper.memory, X.T)
-        return flatten(temporal.output_gradient(self._plan, seen, self._output(action)))
+        seen = traces.evaluate(self._layout, self._stepper.memory, X.T)
+        return flatten(traces.output_gradient(self._layout, seen, self._output(action)))
 
-    def update(self, state: Any, target: float, action: int | None = None) -> float:
+    def update(self, state: ArrayLike, target: float, action: int | None = None) -> float:
         """Move the value of `state`, and through the trace earlier ones, towards `target`.
 
         Returns the error before the move. Call `reset_trace` between episodes.
+
+        Parameters
+        ----------
+        state : array-like or int
+            One state.
+        target : float
+            The value to move towards.
+        action : int, default=None
+            The action, if there are actions.
         """
-        request = Request(target, 0, self._decay(), *self._step_sizes(), self._output(action))
-        error = self._send(temporal.update, request, True, state, "target")
+        request = StepInputs(target, 0, self._decay(), *self._step_sizes(), self._output(action))
+        error = self._send(traces.update, request, True, state, "target")
         self.n_updates += 1
         self._has_trace, self._awaits_reward = True, False
         return error
@@ -168,106 +208,168 @@ class ValueFunction:
         """Keep later updates from reaching the states so far."""
         self._has_trace = self._awaits_reward = False
 
-    def begin(self, state: Any, *, action: int | None = None, action_mask: Any = None) -> int:
-        """Start an episode at `state`, and return the action, which is chosen as in `step`."""
+    def begin(
+        self, state: ArrayLike, *, action: int | None = None, action_mask: ArrayLike | None = None
+    ) -> int:
+        """Start an episode at `state`, and return the action, which is chosen as in `step`.
+
+        Parameters
+        ----------
+        state : array-like or int
+            One state.
+        action : int, default=None
+            The action to take. By default, the best that is allowed.
+        action_mask : array-like of bool, default=None
+            Which actions are allowed.
+        """
         chosen, allowed = self._choice(action, action_mask)
-        request = Request(0, 0, 0, *self._step_sizes(), chosen, self._rng.random())
-        action = int(self._send(temporal.step, request, allowed, state))
+        request = StepInputs(0, 0, 0, *self._step_sizes(), chosen, self._rng.random())
+        action = int(self._send(traces.step, request, allowed, state))
         self._has_trace = self._awaits_reward = True
         return action
 
     def step(
         self,
         reward: float,
-        state: Any,
+        state: ArrayLike,
         *,
         terminated: bool = False,
         action: int | None = None,
-        action_mask: Any = None,
+        action_mask: ArrayLike | None = None,
         off_policy: bool = False,
     ) -> int:
         """Learn from `reward` and the `state` it led to, and return the next action, in one call.
 
         The action is `action` if given, and else the best that `action_mask` allows. This is
         Sarsa(λ), or Watkins's Q(λ) with `off_policy`, or TD(λ) if there are no actions.
+
+        Parameters
+        ----------
+        reward : float
+            The reward for the last action.
+        state : array-like or int
+            One state.
+        terminated : bool, default=False
+            Whether the state ends the episode, and so has no value.
+        action : int, default=None
+            The action to take. By default, the best that is allowed.
+        action_mask : array-like of bool, default=None
+            Which actions are allowed.
+        off_policy : bool, default=False
+            Whether to learn the values of the greedy policy.
         """
         if not self._awaits_reward:
             raise ValueError("No episode is under way: call begin(state) first.")
         chosen, allowed = (0, True) if terminated else self._choice(action, action_mask)
         bootstrap, draw = 0 if terminated else self.discount, self._rng.random()
-        request = Request(
+        request = StepInputs(
             reward, bootstrap, self._decay(), *self._step_sizes(), chosen, draw, 1, off_policy
         )
-        action = int(self._send(temporal.step, request, allowed, state))
+        action = int(self._send(traces.step, request, allowed, state))
         self.n_updates += 1
         if terminated:
             self.reset_trace()
         return action
 
     def shift(self, amount: float) -> None:
-        """Add `amount` to every value. Values that are too high make an agent explore."""
-        amount = checks.finite("amount", amount).item()
-        weights, notes = self.weights.copy(), self._stepper.memory.notes
-        self._plan.params(weights).experts[-1].bias[...] += amount
-        self._remember(weights=weights, notes=notes._replace(value=notes.value + amount))
+        """Add `amount` to every value. Values that are too high make an agent explore.
 
-    def fit(self, states: Any, targets: Any, actions: Any = None, *, steps: int = 1000) -> Self:
+        Parameters
+        ----------
+        amount : float
+            What to add.
+        """
+        amount = checks.finite("amount", amount).item()
+        weights, scalars = self.weights.copy(), self._stepper.memory.scalars
+        self._layout.params(weights).experts[-1].bias[...] += amount
+        self._remember(weights=weights, scalars=scalars._replace(value=scalars.value + amount))
+
+    def fit(
+        self,
+        states: ArrayLike,
+        targets: ArrayLike,
+        actions: ArrayLike | None = None,
+        *,
+        steps: int = 1000,
+    ) -> Self:
         """Fit rows of states to their targets, from the present weights on.
 
-        `targets` is shaped like `value(states)`, or holds one number for each row's action.
+        Parameters
+        ----------
+        states : array-like
+            One state in each row.
+        targets : array-like
+            Shaped like `value(states)`, or one number for each row's action.
+        actions : array-like of int, default=None
+            Each row's action.
+        steps : int, default=1000
+            The steps of Adam to take.
         """
         X, is_one = self._states(states)
         if is_one or not len(X):
             raise ValueError("fit needs rows of states.")
         Y = checks.target_rows(targets, actions, len(X), self.n_actions)
-        box = temporal.widened(self._stepper.frame, self.bounds, X.min(0), X.max(0))
-        inputs = Encoded(X, lambda rows: temporal.scaled(self._plan, box, rows.T).T, self.n_inputs)
+        box = traces.widened(self._stepper.geometry, self.bounds, X.min(0), X.max(0))
+        inputs = Encoded(X, lambda rows: traces.scaled(self._layout, box, rows.T).T, self.n_inputs)
         steps, moves_gates = arguments.whole("steps", steps), self.gate_step > 0
-        model, rows = self._plan.model, Rows(inputs, Y)
+        model, rows = self._layout.model, Rows(inputs, Response(Y))  # type: ignore[arg-type]
         self.weights = flatten(fit_values(model, self.params, rows, steps, moves_gates, self._rng))
-        scale = max(self._stepper.memory.notes.scale, np.nanmax(abs(Y)))
-        self._remember(box=box, notes=Notes(scale=scale))
+        scale = max(self._stepper.memory.scalars.scale, np.nanmax(abs(Y)))
+        self._remember(box=box, scalars=TraceScalars(scale=scale))
         self.reset_trace()
         return self
 
+    @documented
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write everything to `path`, for `expertree.load`. Learning can go on from there."""
-        archive.write(path, "ValueFunction", self.to_record())
+        """Write everything to `path`, for `expertree.load`. Learning can go on from there.
 
-    def to_record(self) -> dict[str, Any]:
+        Parameters
+        ----------
+        {path}
+        """
+        archive.write(path, "ValueFunction", {"state": VALUE.write(self._to_record())})
+
+    def _to_record(self) -> dict[str, Any]:
         names = "n_inputs n_actions discrete tree expert_layers activation"
         names += " step_size gate_step hidden_step discount trace_decay"
-        *arrays, notes = self._stepper.memory
+        *arrays, scalars = self._stepper.memory
         return {
             "arguments": {name: getattr(self, name) for name in names.split()},
-            "frame": list(self._stepper.frame),
-            "memory": [*arrays, np.array(notes)],
+            "frame": list(self._stepper.geometry),
+            "memory": [*arrays, np.array(scalars)],
             "progress": [self.n_updates, self._has_trace, self._awaits_reward],
             "rng": self._rng.bit_generator.state,
         }
 
     @classmethod
-    def from_record(cls, record: dict[str, Any]) -> Self:
-        """The value function that `to_record` described."""
+    def _from_record(cls, record: dict[str, Any]) -> Self:
+        """The value function that `_to_record` described."""
         self = cls(**record["arguments"], random_state=0)
-        *arrays, notes = record["memory"]
-        frame, memory = Frame(*record["frame"]), Memory._make([*arrays, Notes(*notes)])
-        _check_like(frame, self._stepper.frame)
+        *arrays, scalars = record["memory"]
+        geometry, memory = (
+            Geometry(*record["frame"]),
+            TraceState._make([*arrays, TraceScalars(*scalars)]),
+        )
+        _check_like(geometry, self._stepper.geometry)
         _check_like(memory, self._stepper.memory)
-        self._stepper = Stepper(self._plan, frame, memory)
+        self._stepper = Stepper(self._layout, geometry, memory)
         n_updates, self._has_trace, self._awaits_reward = record["progress"]
         self.n_updates = arguments.whole("n_updates", n_updates, least=0)
         self._rng.bit_generator.state = record["rng"]
         return self
 
+    @classmethod
+    def _from_file(cls, contents: dict[str, Any]) -> Self:
+        return cls._from_record(VALUE.read(contents["state"]))
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.from_record, (self.to_record(),)
+        return self._from_record, (self._to_record(),)
 
     def _remember(self, **parts: Any) -> None:
         self._stepper.memory = self._stepper.memory._replace(**parts)
 
     def _send(
-        self, rule: Rule, request: Request, allowed: Any, state: Any, name: str = "reward"
+        self, rule: Rule, request: StepInputs, allowed: Any, state: ArrayLike, name: str = "reward"
     ) -> float:
         """The answer of a compiled step, or an error that names what was not a finite number."""
         if self.discrete:
@@ -308,13 +410,13 @@ class ValueFunction:
             raise ValueError(f"The action mask does not allow action {chosen}.")
         return chosen, allowed
 
-    def _states(self, states: Any) -> tuple[np.ndarray, bool]:
+    def _states(self, states: ArrayLike) -> tuple[np.ndarray, bool]:
         """States as rows, and whether they were a single one."""
         if self.discrete:
             X = checks.indices("observation", states, self.n_inputs).astype(float)
         else:
             X = checks.finite("observation", states)
-        width = self._plan.state_width
+        width = self._layout.state_width
         is_one = X.shape == (() if self.discrete else (width,)) or (X.ndim == 0 and width == 1)
         if not (is_one or X.shape[1:] == (width,) or (X.ndim == 1 and width == 1)):
             raise self._wrong_shape(X.shape)
@@ -324,9 +426,11 @@ class ValueFunction:
         wanted = "one index" if self.discrete else f"{self.n_inputs} numbers"
         return ValueError(f"An observation must be {wanted}, which does not suit shape {shape}.")
 
-    def _each_row(self, X: np.ndarray, take: Callable[[temporal.Look], np.ndarray]) -> np.ndarray:
+    def _each_row(
+        self, X: np.ndarray, take: Callable[[traces.Evaluation], np.ndarray]
+    ) -> np.ndarray:
         blocks, memory = row_blocks(len(X), 1024) or [slice(0)], self._stepper.memory
-        looks = (temporal.look(self._plan, memory, X[block].T) for block in blocks)
+        looks = (traces.evaluate(self._layout, memory, X[block].T) for block in blocks)
         return np.concatenate([take(seen).T for seen in looks])
 
 

@@ -9,21 +9,25 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from expertree.io.atomic import replacing
 from expertree.limits import check_limit
-from expertree.store.atomic import replacing
-from expertree.store.records import from_json, to_json
+from expertree.store.migration import from_format_1
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 T = TypeVar("T")
 
 
-def write(path: str | os.PathLike[str], kind: str, contents: Any) -> None:
-    """Save `contents` as a model of the class named `kind`."""
-    arrays: list[np.ndarray] = []
-    header = {"version": FORMAT_VERSION, "kind": kind, "contents": to_json(contents, arrays)}
-    entries: dict[str, Any] = {str(position): array for position, array in enumerate(arrays)}
+def write(path: str | os.PathLike[str], kind: str, contents: dict[str, Any]) -> None:
+    """Save `contents`, which is JSON data but for its arrays, as a model of this `kind`."""
+    entries: dict[str, Any] = {}
+
+    def numbered(array: np.ndarray) -> dict[str, int]:
+        entries[str(len(entries))] = array
+        return {"array": len(entries) - 1}
+
+    header = {"version": FORMAT_VERSION, "kind": kind, "contents": contents}
+    text = np.frombuffer(json.dumps(header, default=numbered).encode(), np.uint8)
     with replacing(path) as file:
-        text = np.frombuffer(json.dumps(header).encode(), np.uint8)
         np.savez(file, allow_pickle=False, expertree=text, **entries)
 
 
@@ -49,15 +53,18 @@ def _build(archive: zipfile.ZipFile, builder_for: Callable[[str], Callable[[Any]
     if "expertree.npy" not in archive.namelist():
         raise ValueError("it is not an expertree model")
     check_limit("bytes in a model file", sum(entry.file_size for entry in archive.infolist()))
-    header = json.loads(_read_array(archive, "expertree.npy").tobytes())
-    if header["version"] != FORMAT_VERSION:
+    arrays = {n: _read_array(archive, f"{n}.npy") for n in range(len(archive.namelist()) - 1)}
+    header = json.loads(
+        _read_array(archive, "expertree.npy").tobytes(),
+        object_hook=lambda entry: arrays[entry["array"]] if entry.keys() == {"array"} else entry,
+    )
+    version, kind, contents = header["version"], header["kind"], header["contents"]
+    if version not in (1, FORMAT_VERSION):
         raise ValueError(
-            f"it has format version {header['version']!r}, and this release reads version "
+            f"it has format version {version!r}, and this release reads up to version "
             f"{FORMAT_VERSION}; upgrade expertree"
         )
-    build = builder_for(header["kind"])
-    arrays = {n: _read_array(archive, f"{n}.npy") for n in range(len(archive.namelist()) - 1)}
-    return build(from_json(header["contents"], arrays))
+    return builder_for(kind)(from_format_1(kind, contents) if version == 1 else contents)
 
 
 def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:

@@ -9,6 +9,7 @@ from typing import Any
 import joblib
 
 from expertree.store import archive
+from expertree.store.codecs import VALUE
 
 KIND = "checkpoint"
 SECONDS_BETWEEN_WRITES = 5.0
@@ -17,25 +18,28 @@ MOST_OF_THE_TIME = 0.05
 
 
 class Checkpoint:
-    """The progress of the one fit that `identity`, its arguments and data, describes.
+    """The progress of one fit, which its `arguments` and its data identify.
 
-    `saved` is the progress that an earlier run left, or None. Without a path nothing is kept.
+    Without a path nothing is kept.
     """
 
-    def __init__(self, path: str | os.PathLike[str] | None, *identity: Any) -> None:
+    def __init__(self, path: str | os.PathLike[str] | None, arguments: object = None) -> None:
         if not isinstance(path, str | os.PathLike | None):
             raise ValueError(f"checkpoint must be None or the path of a file, not {path!r}.")
-        self.path, self.saved, self._due = path, None, 0.0
-        if path is not None:
-            self._fingerprint = joblib.hash(identity, coerce_mmap=True)
-            if Path(path).exists():
-                self.saved = archive.read(path, self._reader)
+        self.path, self.is_kept, self._arguments, self._due = path, path is not None, arguments, 0.0
+
+    def resume(self, *identity: object) -> Any:
+        """The progress that an earlier run left, or None."""
+        if self.path is None:
+            return None
+        self._fingerprint = joblib.hash((self._arguments, identity), coerce_mmap=True)
+        return archive.read(self.path, self._reader) if Path(self.path).exists() else None
 
     def offer(self, progress: Callable[[], Any]) -> None:
         """Write `progress()` if it is time to."""
         began = time.monotonic()
         if self.path is not None and began >= self._due:
-            archive.write(self.path, KIND, (self._fingerprint, progress()))
+            archive.write(self.path, KIND, {"state": VALUE.write((self._fingerprint, progress()))})
             took = time.monotonic() - began
             self._due = began + max(SECONDS_BETWEEN_WRITES, took / MOST_OF_THE_TIME)
 
@@ -48,11 +52,12 @@ class Checkpoint:
         def progress_of(contents: Any) -> Any:
             if kind != KIND:
                 raise ValueError("it is a model, not a checkpoint; choose another path")
-            if contents[0] != self._fingerprint:
+            fingerprint, progress = VALUE.read(contents["state"])
+            if fingerprint != self._fingerprint:
                 raise ValueError(
                     "it is the checkpoint of a fit with other data or arguments; delete it, or "
                     "choose another path"
                 )
-            return contents[1]
+            return progress
 
         return progress_of

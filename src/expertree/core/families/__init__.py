@@ -1,15 +1,15 @@
 """Families: the densities that an expert can stand for."""
 
-import math
-from collections.abc import Iterable
 from dataclasses import replace
 
 from expertree.core.families.base import Family
 from expertree.core.families.classes import Bernoulli, Categorical
 from expertree.core.families.counts import Binomial, NegativeBinomial, Poisson
+from expertree.core.families.links import IDENTITY, LOG, LOGIT, Parameter
 from expertree.core.families.normal import CensoredNormal, MultivariateNormal, Normal
 from expertree.core.families.positive import Gamma, LogNormal
 from expertree.core.families.student import StudentT
+from expertree.core.response import Response
 
 REGRESSION_FAMILIES: dict[str, type[Family]] = {
     "normal": Normal,
@@ -21,6 +21,14 @@ REGRESSION_FAMILIES: dict[str, type[Family]] = {
     "binomial": Binomial,
 }
 """The families that a regressor's `family` can name."""
+
+FAMILIES: dict[str, type[Family]] = REGRESSION_FAMILIES | {
+    "multivariate_normal": MultivariateNormal,
+    "censored_normal": CensoredNormal,
+    "bernoulli": Bernoulli,
+    "categorical": Categorical,
+}
+"""Every built-in family, under the name that it has in a model file."""
 
 
 def regression_family(family: str | Family, n_targets: int, correlated: bool = True) -> Family:
@@ -36,18 +44,11 @@ def regression_family(family: str | Family, n_targets: int, correlated: bool = T
     )
 
 
-def fixed_dispersion(family: Family, spreads: Iterable[float]) -> tuple[float, ...]:
-    """The dispersion scores that fix each target's spread, and leave the targets independent."""
-    n_others = family.n_dispersion - family.n_targets
-    if n_others and not isinstance(family, MultivariateNormal):
-        raise ValueError(
-            f"A fixed scale leaves the shape of {type(family).__name__} open. Fix that too, "
-            "as in family=StudentT(df=4)."
-        )
-    return (*map(math.log, spreads), *[0.0] * n_others)
-
-
 __all__ = [
+    "FAMILIES",
+    "IDENTITY",
+    "LOG",
+    "LOGIT",
     "REGRESSION_FAMILIES",
     "Bernoulli",
     "Binomial",
@@ -59,8 +60,9 @@ __all__ = [
     "MultivariateNormal",
     "NegativeBinomial",
     "Normal",
+    "Parameter",
     "Poisson",
+    "Response",
     "StudentT",
-    "fixed_dispersion",
     "regression_family",
 ]

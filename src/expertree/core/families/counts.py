@@ -1,20 +1,23 @@
 """Experts for counts. A value that is no count has probability 0."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 import numpy as np
 
 from expertree.core.arrays import Array, namespace, sigmoid, softplus, special
 from expertree.core.families.base import Curvature, Family, diagonal, require
-from expertree.core.families.positive import LogLink
+from expertree.core.families.links import LOG, LOGIT, Parameter
+from expertree.core.families.marginals import Marginal
 from expertree.core.families.stirling import remainder, remainder_slope
+from expertree.core.response import Response
 
 
 @dataclass(frozen=True)
-class Poisson(LogLink):
+class Poisson(Family):
     """Independent Poisson counts with mean exp(z)."""
 
+    link = LOG
     discrete: ClassVar[bool] = True
 
     def log_density(self, z: Array, s: Array, y: Array) -> Array:
@@ -32,24 +35,22 @@ class Poisson(LogLink):
     def check(self, y: np.ndarray) -> None:
         _require_counts(y, "Poisson")
 
-    def marginal(self, z: np.ndarray, s: np.ndarray) -> Any:
+    def marginal(self, z: np.ndarray, s: np.ndarray) -> Marginal:
         from scipy import stats
 
         return stats.poisson(np.exp(z))
 
 
 @dataclass(frozen=True)
-class NegativeBinomial(LogLink):
+class NegativeBinomial(Family):
     """Independent counts with mean μ = exp(z) and variance μ + (μ exp(s))².
 
     exp(s) is the coefficient of variation of a gamma-distributed Poisson rate.
     """
 
+    link = LOG
+    dispersion = (Parameter("cv", LOG),)
     discrete: ClassVar[bool] = True
-
-    @property
-    def n_dispersion(self) -> int:
-        return self.n_targets
 
     def log_density(self, z: Array, s: Array, y: Array) -> Array:
         xp = namespace(z)
@@ -73,9 +74,6 @@ class NegativeBinomial(LogLink):
         of_z = 1 / (xp.exp(-z) + xp.exp(2 * s))
         return diagonal(of_z), super().curvature(z, s, y)[1]
 
-    def dispersion_names(self) -> list[str]:
-        return ["log cv"] * self.n_targets
-
     def start(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         z = _log_mean(y)
         excess = (y.var(axis=1) - y.mean(axis=1)) * np.exp(-2 * z)
@@ -84,7 +82,7 @@ class NegativeBinomial(LogLink):
     def check(self, y: np.ndarray) -> None:
         _require_counts(y, "negative binomial")
 
-    def marginal(self, z: np.ndarray, s: np.ndarray) -> Any:
+    def marginal(self, z: np.ndarray, s: np.ndarray) -> Marginal:
         from scipy import stats
 
         # SciPy takes a probability, which rounds to 1 on the way to the Poisson limit.
@@ -95,12 +93,19 @@ class NegativeBinomial(LogLink):
 
 @dataclass(frozen=True)
 class Binomial(Family):
-    """Successes with probability sigmoid(z). s is the known number of trials, or None for 1."""
+    """Successes with probability sigmoid(z), among each row's trials or else in one."""
 
+    # Of the rows at hand: `given` sets it, and it is no part of a model.
+    trials: Array | None = field(default=None, compare=False, repr=False, kw_only=True)
+
+    link = LOGIT
     discrete: ClassVar[bool] = True
 
+    def given(self, response: Response) -> "Binomial":
+        return replace(self, trials=response.trials)
+
     def log_density(self, z: Array, s: Array, y: Array) -> Array:
-        trials = _trials(z, s)
+        trials = self._trials(z)
         log_ways = _log_factorial(trials) - _log_factorial(y) - _log_factorial(trials - y)
         return (y * z - trials * softplus(z) + log_ways).sum(axis=1)
 
@@ -108,29 +113,42 @@ class Binomial(Family):
         return self.mean(z, s) - y, None
 
     def curvature(self, z: np.ndarray, s: Array, y: np.ndarray) -> Curvature:
-        return diagonal(self.mean_backward(z, s, 1.0)[0]), None
+        return diagonal(self.mean_backward(z, s, np.ones(()))[0]), None
 
     def mean(self, z: Array, s: Array) -> Array:
-        return _trials(z, s) * sigmoid(z)
+        return self._trials(z) * sigmoid(z)
 
     def mean_backward(self, z: Array, s: Array, d_mean: Array) -> tuple[Array, None]:
         p = sigmoid(z)
-        return d_mean * _trials(z, s) * p * (1 - p), None
+        return d_mean * self._trials(z) * p * (1 - p), None
 
     def start(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros(self.n_targets), np.zeros(0)
 
+    def rough_scores(self, y: np.ndarray) -> np.ndarray:
+        return np.log((y + 0.5) / (self._trials(y) - y + 0.5))
+
     def check(self, y: np.ndarray) -> None:
         _require_counts(y, "binomial")
 
-    def marginal(self, z: np.ndarray, s: np.ndarray) -> Any:
+    def check_response(self, response: Response) -> None:
+        if response.value is None:
+            return
+        self.check(response.value)
+        too_many = (self.given(response)._trials(response.value) < response.value).any(axis=0)
+        if too_many.any():
+            raise ValueError(
+                f"y holds more successes than trials in {too_many.sum():,} rows. "
+                "Pass each row's number of trials as trials=; without it, each row has one."
+            )
+
+    def marginal(self, z: np.ndarray, s: np.ndarray) -> Marginal:
         from scipy import stats
 
-        return stats.binom(_trials(z, s).astype(int), sigmoid(z))
+        return stats.binom(self._trials(z).astype(int), sigmoid(z))
 
-
-def _trials(z: Array, s: Array) -> Array:
-    return namespace(z).ones((1, 1, 1), z.dtype) if s is None else s
+    def _trials(self, like: Array) -> Array:
+        return namespace(like).ones((1, 1), like.dtype) if self.trials is None else self.trials
 
 
 def _is_count(y: Array) -> Array:

@@ -1,9 +1,20 @@
-"""The normal marginals. They answer like frozen SciPy distributions, several times faster."""
+"""Marginal distributions. The normal ones answer like SciPy's, several times faster."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import erf, ndtr, ndtri
+
+
+class Marginal(Protocol):
+    """The part of a frozen SciPy distribution that is used. A discrete one needs no `pdf`."""
+
+    def pdf(self, y: np.ndarray, /) -> np.ndarray: ...
+    def cdf(self, y: np.ndarray, /) -> np.ndarray: ...
+    def sf(self, y: np.ndarray, /) -> np.ndarray: ...
+    def ppf(self, level: float, /) -> np.ndarray: ...
+    def var(self) -> np.ndarray: ...
+    def rvs(self, size: tuple[int, ...], random_state: np.random.Generator) -> np.ndarray: ...
 
 
 class NormalMarginal(NamedTuple):
@@ -29,6 +40,20 @@ class NormalMarginal(NamedTuple):
     def rvs(self, size: tuple[int, ...], random_state: np.random.Generator) -> np.ndarray:
         return random_state.normal(self.location, self.scale, size)
 
+    def mixture_crps(self, weight: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """E|Y − y| − ½ E|Y − Y′|, where each difference of two components is normal."""
+
+        def mean_absolute(mu: np.ndarray, var: np.ndarray) -> np.ndarray:
+            t = mu / np.sqrt(2 * var)
+            return mu * erf(t) + np.sqrt(2 * var / np.pi) * np.exp(-t * t)
+
+        mu, var = self.location, self.var()
+        total = weight * (mean_absolute(mu - y, var) - weight * np.sqrt(var / np.pi))
+        for c in range(1, len(weight)):
+            apart = mean_absolute(mu[:c] - mu[c], var[:c] + var[c])
+            total[c] -= weight[c] * (weight[:c] * apart).sum(axis=0)
+        return total.sum(axis=0)
+
 
 class CensoredMarginal(NamedTuple):
     """A latent normal, clipped to [low, high]."""
@@ -36,6 +61,9 @@ class CensoredMarginal(NamedTuple):
     latent: NormalMarginal
     low: float
     high: float
+
+    def pdf(self, y: np.ndarray) -> np.ndarray:
+        return self.latent.pdf(y)
 
     def cdf(self, y: np.ndarray) -> np.ndarray:
         return np.where(y >= self.high, 1, self.latent.cdf(y) * (y >= self.low))

@@ -1,29 +1,30 @@
 """Normal experts: plain, with correlated targets, and censored at a floor or a cap."""
 
 import math
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
 from expertree.core.arrays import Array, namespace, special
-from expertree.core.families.base import Curvature, Family, diagonal
-from expertree.core.families.marginals import CensoredMarginal, NormalMarginal
+from expertree.core.families.base import Curvature, Family, Score, diagonal
+from expertree.core.families.links import IDENTITY, LOG, Parameter
+from expertree.core.families.marginals import CensoredMarginal, Marginal, NormalMarginal
 
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 MIN_VARIANCE_RATIO = 1e-6  # The most that one step of EM may shrink a variance by.
+SIGMA = Parameter("sigma", LOG, "scale")
 
 
 @dataclass(frozen=True)
 class Normal(Family):
     """Independent targets y ~ N(z, σ²), with σ = exp(s)."""
 
+    link = IDENTITY
+    dispersion = (SIGMA,)
     standardized: ClassVar[bool] = True
     least_squares: ClassVar[bool] = True
-
-    @property
-    def n_dispersion(self) -> int:
-        return self.n_targets
 
     def log_density(self, z: Array, s: Array, y: Array) -> Array:
         error = (y - z) * (math.sqrt(0.5) * namespace(z).exp(-s))
@@ -42,16 +43,13 @@ class Normal(Family):
         # Taken in σ², the step lands on the mean squared residual.
         return s + 0.5 * np.log(np.maximum(1 + 2 * step, MIN_VARIANCE_RATIO))
 
-    def dispersion_names(self) -> list[str]:
-        return ["log sigma"] * self.n_targets
-
     def start(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         spread = y.std(axis=1)
         s = np.zeros(self.n_dispersion)
         s[: self.n_targets] = np.log(np.where(spread > 0, spread, 1))
         return y.mean(axis=1), s
 
-    def marginal(self, z: np.ndarray, s: np.ndarray) -> Any:
+    def marginal(self, z: np.ndarray, s: np.ndarray) -> Marginal:
         return NormalMarginal(z, np.exp(s))
 
 
@@ -113,6 +111,22 @@ class MultivariateNormal(Normal):
     def dispersion_names(self) -> list[str]:
         return super().dispersion_names() + ["Cholesky link"] * len(self._pairs()[0])
 
+    def dispersion_scores(self, targets: Sequence[str], spread: np.ndarray) -> list[Score]:
+        links = [
+            Score(f"Cholesky link of {targets[i]} on {targets[j]}", spread[i] / spread[j])
+            for i, j in zip(*self._pairs()[:2], strict=True)
+        ]
+        return super().dispersion_scores(targets, spread)[: self.n_targets] + links
+
+    def fixed_dispersion(self, spreads: Sequence[float]) -> tuple[float, ...]:
+        return (*map(math.log, spreads), *[0.0] * (self.n_dispersion - self.n_targets))
+
+    def spreads(self, s: np.ndarray) -> np.ndarray:
+        return namespace(s).linalg.norm(self.covariance_root(s), axis=-1).mT
+
+    def parameters(self, z: Array, s: Array) -> list[tuple[Parameter, Array]]:
+        return [super().parameters(z, s)[0], (SIGMA, self.spreads(s))]
+
     def covariance_root(self, s: np.ndarray) -> np.ndarray:
         """L = T⁻¹ diag(σ), shaped (K, m, q, q), such that the covariance is L Lᵀ."""
         xp, q, (i, j, _) = namespace(s), self.n_targets, self._pairs()
@@ -121,8 +135,8 @@ class MultivariateNormal(Normal):
         T = np.eye(q) + np.tri(q, k=-1) * scores[..., place]
         return _inverse(T) * xp.exp(scores[..., None, :q])
 
-    def marginal(self, z: np.ndarray, s: np.ndarray) -> Any:
-        return NormalMarginal(z, np.linalg.norm(self.covariance_root(s), axis=-1).mT)
+    def marginal(self, z: np.ndarray, s: np.ndarray) -> Marginal:
+        return NormalMarginal(z, self.spreads(s))
 
     def sample(self, z: np.ndarray, s: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         noise = rng.standard_normal((*z.mT.shape, 1))
@@ -136,6 +150,16 @@ class CensoredNormal(Normal):
     A bound is a point mass. Its density is the mass spread over one `resolution` step, which
     keeps it comparable with the densities beside it. Beyond the bounds, `LEAK` times the normal
     density is left, so that no value is impossible.
+
+    Parameters
+    ----------
+    n_targets : int, default=1
+        Only one target can be censored.
+    low, high : float, default=None
+        The bounds, in the units of y.
+    resolution : float, default=1
+        The step, in the units of y. With 1, a row at a bound adds its log probability to the
+        likelihood, as in a Tobit model.
     """
 
     low: float | None = None
@@ -143,6 +167,23 @@ class CensoredNormal(Normal):
     resolution: float = 1.0
 
     LEAK: ClassVar[float] = 1e-6
+
+    def __post_init__(self) -> None:
+        if self.n_targets != 1:
+            raise ValueError(f"CensoredNormal takes one target, not {self.n_targets}.")
+        if not self.resolution > 0 or (None not in (self.low, self.high) and self.low >= self.high):  # type: ignore[operator]
+            raise ValueError(f"{self!r} needs low below high, and a resolution above 0.")
+
+    @property
+    def point_masses(self) -> tuple[float | None, float | None]:
+        return self.low, self.high
+
+    def rescaled(self, center: np.ndarray, spread: np.ndarray) -> "CensoredNormal":
+        low, high = (
+            None if bound is None else ((bound - center) / spread).item()
+            for bound in (self.low, self.high)
+        )
+        return replace(self, low=low, high=high, resolution=self.resolution / spread.item())
 
     def _bounds(self) -> list[tuple[float, int]]:
         """Each bound, with the sign of the direction that leads out of the range."""
@@ -185,7 +226,7 @@ class CensoredNormal(Normal):
             ds = ds - d_mean * outward * scale * _phi(t)
         return dz, ds
 
-    def marginal(self, z: np.ndarray, s: np.ndarray) -> Any:
+    def marginal(self, z: np.ndarray, s: np.ndarray) -> Marginal:
         low = -np.inf if self.low is None else self.low
         high = np.inf if self.high is None else self.high
         return CensoredMarginal(NormalMarginal(z, np.exp(s)), low, high)

@@ -1,36 +1,25 @@
 """Experts for positive amounts. Both have a log link, so their coefficients act as factors."""
 
-import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from expertree.core.arrays import Array, namespace
 from expertree.core.families.base import Curvature, Family, diagonal, require
+from expertree.core.families.links import LOG, Parameter, finite_exp
+from expertree.core.families.marginals import Marginal
 from expertree.core.families.normal import HALF_LOG_2PI, Normal
 from expertree.core.families.stirling import remainder, remainder_slope
-
-
-@dataclass(frozen=True)
-class LogLink(Family):
-    """A family whose mean is exp(z)."""
-
-    log_link: ClassVar[bool] = True
-
-    def mean(self, z: Array, s: Array) -> Array:
-        return _finite_exp(z)
-
-    def mean_backward(self, z: Array, s: Array, d_mean: Array) -> tuple[Array, None]:
-        return d_mean * _finite_exp(z), None
 
 
 @dataclass(frozen=True)
 class LogNormal(Normal):
     """Independent targets with log y ~ N(z, σ²) and σ = exp(s)."""
 
+    link = LOG
+    dispersion = (Parameter("sigma", LOG),)
     standardized: ClassVar[bool] = False
-    log_link: ClassVar[bool] = True
 
     def log_density(self, z: Array, s: Array, y: Array) -> Array:
         log_y, is_positive = _log_where_positive(y)
@@ -41,7 +30,7 @@ class LogNormal(Normal):
         return super().gradient(z, s, _log_where_positive(y)[0])
 
     def mean(self, z: Array, s: Array) -> Array:
-        return _finite_exp(z + 0.5 * _finite_exp(2 * s))
+        return finite_exp(z + 0.5 * finite_exp(2 * s))
 
     def mean_backward(self, z: Array, s: Array, d_mean: Array) -> tuple[Array, Array]:
         dz = d_mean * self.mean(z, s)
@@ -50,22 +39,24 @@ class LogNormal(Normal):
     def start(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return super().start(np.log(y))
 
+    def location_name(self, target: str) -> str:
+        return f"log {target}"
+
     def check(self, y: np.ndarray) -> None:
         require(y > 0, y, "log-normal", "positive")
 
-    def marginal(self, z: np.ndarray, s: np.ndarray) -> Any:
+    def marginal(self, z: np.ndarray, s: np.ndarray) -> Marginal:
         from scipy import stats
 
         return stats.lognorm(np.exp(s), scale=np.exp(z))
 
 
 @dataclass(frozen=True)
-class Gamma(LogLink):
+class Gamma(Family):
     """Independent gamma targets with mean exp(z) and coefficient of variation exp(s)."""
 
-    @property
-    def n_dispersion(self) -> int:
-        return self.n_targets
+    link = LOG
+    dispersion = (Parameter("cv", LOG),)
 
     def log_density(self, z: Array, s: Array, y: Array) -> Array:
         xp, (log_y, is_positive) = namespace(z), _log_where_positive(y)
@@ -84,9 +75,6 @@ class Gamma(LogLink):
         # 4 k² (ψ′(k) − 1/k) falls from 4 to 2 as the shape k grows, and this follows it closely.
         return diagonal(shape), diagonal(2 + 2 / (1 + 2.5 * shape))
 
-    def dispersion_names(self) -> list[str]:
-        return ["log cv"] * self.n_targets
-
     def start(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         mean = y.mean(axis=1)
         cv = (y / mean[:, None]).std(axis=1)
@@ -95,16 +83,10 @@ class Gamma(LogLink):
     def check(self, y: np.ndarray) -> None:
         require(y > 0, y, "gamma", "positive")
 
-    def marginal(self, z: np.ndarray, s: np.ndarray) -> Any:
+    def marginal(self, z: np.ndarray, s: np.ndarray) -> Marginal:
         from scipy import stats
 
         return stats.gamma(np.exp(-2 * s), scale=np.exp(z + 2 * s))
-
-
-def _finite_exp(z: Array) -> Array:
-    """An expert may run wild where its gate is shut, and 0 × ∞ would spoil the others' mean."""
-    xp = namespace(z)
-    return xp.exp(xp.minimum(z, math.log(xp.finfo(z.dtype).max) - 10))
 
 
 def _log_where_positive(y: Array) -> tuple[Array, Array]:

@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from expertree.core.arrays import Array, namespace
 from expertree.core.families.base import Curvature, Family, diagonal
-from expertree.core.families.normal import HALF_LOG_2PI
+from expertree.core.families.links import IDENTITY, LOG_ABOVE_ONE, Parameter
+from expertree.core.families.marginals import Marginal
+from expertree.core.families.normal import HALF_LOG_2PI, SIGMA
 from expertree.core.families.stirling import remainder, remainder_slope
 
 
@@ -17,10 +19,18 @@ class StudentT(Family):
     """Independent targets y = z + σ t, where t has ν degrees of freedom and σ = exp(s).
 
     Unless `df` fixes ν, q further dispersion scores are log(ν − 1): with ν > 1 the mean exists.
+
+    Parameters
+    ----------
+    n_targets : int, default=1
+        The number of targets. An estimator sets it from y.
+    df : float, default=None
+        Fixed degrees of freedom, above 1. By default they are learned.
     """
 
     df: float | None = None
 
+    link = IDENTITY
     standardized: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -28,8 +38,8 @@ class StudentT(Family):
             raise ValueError(f"df must be a finite number above 1, not {self.df!r}.")
 
     @property
-    def n_dispersion(self) -> int:
-        return self.n_targets * (2 if self.df is None else 1)
+    def dispersion(self) -> tuple[Parameter, ...]:  # type: ignore[override]
+        return (SIGMA, Parameter("df", LOG_ABOVE_ONE)) if self.df is None else (SIGMA,)
 
     def _split(self, s: Array) -> tuple[Array, Array]:
         """log σ and ν."""
@@ -66,10 +76,6 @@ class StudentT(Family):
             return of_z, diagonal(2 * df / (df + 3))
         return of_z, super().curvature(z, s, y)[1]
 
-    def dispersion_names(self) -> list[str]:
-        names = ["log sigma"] * self.n_targets + ["log (df - 1)"] * self.n_targets
-        return names[: self.n_dispersion]
-
     def start(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         centre = np.median(y, axis=1)
         spread = np.abs(y - centre[:, None]).mean(axis=1)
@@ -77,7 +83,7 @@ class StudentT(Family):
         s[: self.n_targets] = np.log(np.where(spread > 0, spread, 1))
         return centre, s
 
-    def marginal(self, z: np.ndarray, s: np.ndarray) -> Any:
+    def marginal(self, z: np.ndarray, s: np.ndarray) -> Marginal:
         from scipy import stats
 
         log_scale, df = self._split(s)

@@ -7,6 +7,7 @@ import numpy as np
 
 from expertree.core.arrays import Array, map_arrays, namespace
 from expertree.core.mixture import Batch
+from expertree.core.response import Response
 
 MAX_PRODUCT_INPUTS = 64
 """With more inputs than this, their pairwise products take more room than they save time."""
@@ -62,10 +63,9 @@ class Block(NamedTuple):
 
     experts: Design  # m columns
     gates: Design  # u columns; the very same object where it equals `experts`
-    Y: np.ndarray  # (q, m)
+    response: Response
     weight: np.ndarray | None  # (m,)
     offset: np.ndarray | None  # (1, m)
-    trials: np.ndarray | None  # (1, m)
     bounds: np.ndarray | None  # (u + 1,): group i is the rows from bounds[i] to bounds[i + 1]
 
     @staticmethod
@@ -80,8 +80,14 @@ class Block(NamedTuple):
             gates = Design.of(batch.X[:, bounds[:-1]], gate_inputs)
         elif gate_inputs != expert_inputs:
             gates = Design.of(batch.X, gate_inputs)
-        Y, weight, offset, trials = map_arrays(np.ascontiguousarray, tuple(batch[1:]))
-        return Block(experts, gates, Y, weight, offset, trials, bounds)
+        response, weight, offset = map_arrays(np.ascontiguousarray, tuple(batch[1:]))
+        return Block(experts, gates, response, weight, offset, bounds)
+
+    @property
+    def Y(self) -> np.ndarray:
+        """The targets (q, m)."""
+        assert self.response.value is not None
+        return self.response.value
 
     @property
     def n_units(self) -> int:
@@ -114,8 +120,8 @@ class Block(NamedTuple):
         gates = experts
         if self.gates is not self.experts:
             gates = map_arrays(lambda array: _columns(array, units), self.gates)
-        Y, weight, offset, trials = map_arrays(lambda array: _columns(array, rows), self[2:6])
-        return Block(experts, gates, Y, weight, offset, trials, bounds)
+        response, weight, offset = map_arrays(lambda array: _columns(array, rows), self[2:5])
+        return Block(experts, gates, response, weight, offset, bounds)
 
     def to_units(self, values: np.ndarray) -> np.ndarray:
         """From (..., m) to (..., u): each group's weighted sum."""

@@ -22,9 +22,9 @@ def information(layout: Layout, theta: np.ndarray, block: Block) -> tuple[np.nda
     weight = np.ones(u) if block.unit_weight is None else block.unit_weight
     observed, scores = np.zeros((P, P)), np.zeros((P, u))
 
-    slopes, bends = _score_derivatives(layout, z, s, block.Y)
+    slopes, hessians = _score_derivatives(layout, z, s, block)
     d, X = slopes.shape[1], block.experts.X
-    triangles = block.experts.gram(block.to_rows(H)[:, None] * bends[:, *triangle(d)])
+    triangles = block.experts.gram(block.to_rows(H)[:, None] * hessians[:, *triangle(d)])
     output, source, own = _expert_coefficients(layout)
     places = (
         place_in_triangle(d)[np.ix_(output, output)],
@@ -120,14 +120,14 @@ def _expert_coefficients(layout: Layout) -> tuple[np.ndarray, np.ndarray, np.nda
 
 
 def _score_derivatives(
-    layout: Layout, z: np.ndarray, s: np.ndarray | None, y: np.ndarray
+    layout: Layout, z: np.ndarray, s: np.ndarray | None, block: Block
 ) -> tuple[np.ndarray, np.ndarray]:
     """Of −log p by an expert's d free scores: the first (K, d, m) and the second (K, d, d, m).
 
     The second are central differences of the first, good to about eight digits, so that a family
     needs to know only its gradient.
     """
-    family = layout.model.family
+    family, y = layout.model.family.given(block.response), block.Y
     q, first, is_free = family.n_targets, int(family.normalized), layout.dispersion is not None
 
     def gradient(scores: np.ndarray) -> np.ndarray:
@@ -143,8 +143,10 @@ def _score_derivatives(
     scores = joined(z, s)
     diagonals = [v if v is None else np.einsum("kiim->kim", v) for v in family.curvature(z, s, y)]
     steps = 1e-4 / np.sqrt(np.maximum(joined(*diagonals), 1))
-    bends = []
+    hessians = []
     for j in range(first, scores.shape[1]):
         step = steps * (np.arange(scores.shape[1]) == j)[:, None]
-        bends.append((gradient(scores + step) - gradient(scores - step)) / (2 * step[:, j, None]))
-    return gradient(scores), np.stack(bends, axis=1)
+        hessians.append(
+            (gradient(scores + step) - gradient(scores - step)) / (2 * step[:, j, None])
+        )
+    return gradient(scores), np.stack(hessians, axis=1)

@@ -14,11 +14,11 @@ from expertree.core.linear.block import Block
 from expertree.core.linear.layout import Layout, Piece
 from expertree.core.linear.statistics import Statistics
 
-# Precisions of normal priors, at alpha = 1.
-COEFFICIENT_PRECISION = 0.01
+# Precisions of normal priors, at alpha = 1. Each is too weak to move a sound estimate.
+COEFFICIENT_PRECISION = 0.01  # A standardised slope of 10 is one standard deviation out.
 SCORE_PRECISION = 0.03  # Of a logit or a log rate as a whole, shared out among its inputs.
-SHAPE_PRECISION = 0.05
-DISPERSION_SLOPE_PRECISION = 1.0
+SHAPE_PRECISION = 0.05  # Lets degrees of freedom run from 1 to thousands.
+DISPERSION_SLOPE_PRECISION = 1.0  # σ seldom changes e-fold in one standard deviation.
 
 SPREAD_ROWS = 0.1
 """Each σ is drawn to the experts' geometric mean as if by this many rows, at alpha = 1."""
@@ -48,7 +48,7 @@ class Baseline(NamedTuple):
         z, s = family.start(Y)
         resolution = np.zeros(len(Y))
         if family.n_dispersion and not family.discrete:
-            for j, y in enumerate(np.log(Y) if family.log_link else Y):
+            for j, y in enumerate(family.rough_scores(Y)):
                 steps = np.diff(np.unique(y))
                 resolution[j] = np.median(steps) if 0 < len(steps) < block.Y.shape[1] / 4 else 0
         if family.normalized:

@@ -55,7 +55,7 @@ def expect(
     if block.offset is not None:
         z += block.offset
     s = _dispersions(layout, theta, block)
-    log_density = model.family.log_density(z, s, block.Y)
+    log_density = model.family.given(block.response).log_density(z, s, block.Y)
     if min_spread is not None:
         log_density -= 0.5 * _blur(s, min_spread).sum(axis=1)
     log_density = block.to_units(log_density).reshape(tree.n_leaves, -1)
@@ -97,7 +97,7 @@ def statistics(
 
     The curvature only steers, so it may be estimated from a share of the rows.
     """
-    family, K, S = layout.model.family, layout.tree.n_leaves, len(theta)
+    family, K, S = layout.model.family.given(block.response), layout.tree.n_leaves, len(theta)
     if K * S * family.n_targets > 2:  # Fewer Gram matrices do not repay the products.
         block = block.with_products(curvature_share)
     z, s, log_share, log_likelihood, H = expect(layout, theta, block, min_spread, assignment)
@@ -183,8 +183,6 @@ def _scores(coefficients: np.ndarray, X: np.ndarray) -> np.ndarray:
 
 
 def _dispersions(layout: Layout, theta: np.ndarray, block: Block) -> Array:
-    if block.trials is not None:
-        return block.trials[None]
     if layout.dispersion is None:
         fixed = layout.model.fixed_dispersion
         return np.array(fixed).reshape(1, -1, 1) if fixed else None

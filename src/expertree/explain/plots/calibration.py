@@ -1,7 +1,5 @@
 """Stated probabilities against what happened."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
@@ -12,18 +10,18 @@ from expertree.explain.sample import Sample
 COVERAGES = np.linspace(0, 1, 21)
 
 
-def calibration(sample: Sample, output: Any, ax: Axes | None) -> Axes:
-    subject = sample.subject
+def calibration(sample: Sample, output: object, ax: Axes | None) -> Axes:
+    fitted = sample.fitted
     if sample.observed is None:
         raise ValueError("Calibration needs the target. Call explain(X, y).")
-    position = subject.output_position(output)
-    if not subject.has_classes:
+    position = fitted.output_position(output)
+    if not fitted.has_classes:
         stated, observed, counts = _coverage(sample, sample.observed, position)
         labels = (
-            f"stated coverage of an interval for {subject.output_name(position)}",
+            f"stated coverage of an interval for {fitted.output_name(position)}",
             "rows inside it",
         )
-    elif output is None and len(subject.outputs) > 2:
+    elif output is None and len(fitted.outputs) > 2:
         chosen = np.arange(len(sample)), sample.prediction.argmax(axis=1)
         stated, observed, counts = _reliability(
             sample, sample.prediction[chosen], sample.observed[chosen]
@@ -32,7 +30,7 @@ def calibration(sample: Sample, output: Any, ax: Axes | None) -> Axes:
     else:
         pair = sample.prediction[:, position], sample.observed[:, position]
         stated, observed, counts = _reliability(sample, *pair)
-        labels = f"stated {subject.output_name(position)}", "rows of that class"
+        labels = f"stated {fitted.output_name(position)}", "rows of that class"
 
     ax, reach = canvas.axes(ax), 2 * np.sqrt(stated * (1 - stated) / counts)
     ends = np.clip([stated - reach, stated + reach], 0, 1)
@@ -52,9 +50,9 @@ def calibration(sample: Sample, output: Any, ax: Axes | None) -> Axes:
 
 def _coverage(sample: Sample, y: np.ndarray, target: int) -> tuple[np.ndarray, ...]:
     """How many rows each central interval holds. A count or a bound is spread over its step."""
-    subject = sample.subject
-    distribution = subject.distribution(subject.components(sample.rows, whole=True))
-    step = 0.5 if subject.architecture.family.discrete else 1e-6 * subject.model.target_.spread
+    fitted = sample.fitted
+    distribution = fitted.distribution(fitted.components(sample.rows, whole=True))
+    step = 0.5 if fitted.architecture.family.discrete else 1e-6 * fitted.model.target.spread
     low, high = (distribution.cdf(at).reshape(len(sample), -1)[:, target] for at in (y - step, y))
     rank = low + (high - low) * np.random.default_rng(0).random(len(sample))
     inside = np.abs(2 * rank - 1) <= COVERAGES[:, None]

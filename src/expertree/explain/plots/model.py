@@ -6,13 +6,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from expertree import arguments as check
 from expertree.explain.attribution import Importance
+from expertree.explain.fitted import FittedModel
 from expertree.explain.gates import Branch
 from expertree.explain.plots import canvas
 from expertree.explain.plots.canvas import BLUE, GREY, INK, colour, label
-from expertree.explain.sample import Subject
 from expertree.explain.text import change_unit
 from expertree.explain.words import number, percent, unbroken
+from expertree.solvers.em.result import LinearFit
 
 MAX_COLUMNS = 15
 MAX_TERMS = 10
@@ -25,7 +27,7 @@ class NothingToPlot(ValueError):
 
 
 def tree(
-    subject: Subject, branches: list[Branch], ax: Axes | None, fit_figure: bool = False
+    fitted: FittedModel, branches: list[Branch], ax: Axes | None, fit_figure: bool = False
 ) -> Axes:
     """An outline, in which rules of any length have room. Its y unit is one line of text.
 
@@ -34,7 +36,7 @@ def tree(
     is_own, ax = fit_figure or ax is None, canvas.axes(ax)
     width = canvas.SIZE[0] if is_own else ax.bbox.width / ax.figure.dpi
     height = np.inf if is_own else ax.bbox.height / ax.figure.dpi
-    indent = min(0.028, 0.3 / max(subject.architecture.tree.depth, 1))
+    indent = min(0.028, 0.3 / max(fitted.architecture.tree.depth, 1))
     letters, has_margin = max(13 * width, 48), width > 6
     texts: dict[tuple[int, ...], list[str]] = {(): ["all rows" + ": expert 1" * (not branches)]}
     for one in branches:
@@ -71,14 +73,14 @@ def tree(
     return canvas.finished(ax)
 
 
-def importance(subject: Subject, found: list[Importance], ax: Axes | None) -> Axes:
+def importance(fitted: FittedModel, found: list[Importance], ax: Axes | None) -> Axes:
     found = found[:MAX_COLUMNS]
     ax, changes = canvas.axes(ax, importance_height(found)), [one.change for one in found]
     bars = ax.barh(range(len(found)), changes, color=BLUE, height=0.66)
     ax.bar_label(bars, [number(change, 3) for change in changes], padding=3, fontsize="small")
     ax.set_yticks(range(len(found)), [label(one.column, 32) for one in found])
     ax.set(ylim=(len(found) - 0.4, -0.6), xlim=(0, 1.14 * max(changes) or 1))
-    ax.set_xlabel(label(f"change in {change_unit(subject)} when the column is shuffled", 64))
+    ax.set_xlabel(label(f"change in {change_unit(fitted)} when the column is shuffled", 64))
     ax.locator_params(axis="x", nbins=6)
     return canvas.finished(ax)
 
@@ -87,16 +89,16 @@ def importance_height(found: list[Importance]) -> float:
     return 0.9 + 0.32 * min(len(found), MAX_COLUMNS)
 
 
-def training(subject: Subject, ax: Axes | None) -> Axes:
-    model = subject.model
-    if len(history := getattr(model, "history_", np.empty(0))):
+def training(fitted: FittedModel, ax: Axes | None) -> Axes:
+    fit = fitted.fit
+    if isinstance(fit, LinearFit) and (history := fit.history) is not None and len(history):
         ax = canvas.axes(ax)
         ax.plot(range(1, len(history) + 1), history, ".-", color=BLUE)
         ax.set(xlabel="iteration of EM's last run", ylabel="penalised log-likelihood")
         ax.ticklabel_format(axis="y", useOffset=False)
         if np.ptp(history) < 1:  # Rounding must not look like progress.
             ax.set_ylim(history[-1] - 1, history[-1] + 0.2)
-    elif len(curve := getattr(model, "training_curve_", ())):
+    elif not isinstance(fit, LinearFit) and len(curve := fit.curve):
         ax, (steps, loss, score) = canvas.axes(ax), np.transpose(curve)[:3]
         # Training goes back to its best step before it cools down, and the line breaks there.
         breaks = np.flatnonzero(np.diff(steps) <= 0) + 1
@@ -104,7 +106,7 @@ def training(subject: Subject, ax: Axes | None) -> Axes:
         lines = {"training loss": ax.plot(steps, loss, ".-", color=BLUE)[0]}
         if np.isfinite(score).any():
             lines["held-out score"] = ax.plot(steps, score, ".-", color=colour(1))[0]
-        lines["kept"] = ax.axvline(model.n_steps_, color=GREY, ls="--", lw=1)
+        lines["kept"] = ax.axvline(fit.n_steps, color=GREY, ls="--", lw=1)
         ax.set(xlabel="step", ylabel="lower is better")
         canvas.legend_beside(ax, list(lines.values()), list(lines))
     else:
@@ -113,16 +115,16 @@ def training(subject: Subject, ax: Axes | None) -> Axes:
     return canvas.finished(ax)
 
 
-def growth(subject: Subject, ax: Axes | None) -> Axes:
-    if not (path := getattr(subject.model, "growth_path_", None)):
+def growth(fitted: FittedModel, ax: Axes | None) -> Axes:
+    if not (fit := fitted.linear) or not (path := fit.growth_path):
         raise NothingToPlot(
             "Only HMERegressor and HMEClassifier with tree='auto' have a growth path."
         )
     ax = canvas.axes(ax)
-    sizes, scores = ([step[key] for step in path] for key in ("n_experts", "bic"))
+    sizes, scores = [step.tree.n_leaves for step in path], [step.bic for step in path]
     lines = {"tried": ax.plot(sizes, scores, "o-", color=BLUE, ms=4)[0]}
-    if hasattr(subject.model, "bic_"):
-        chosen = subject.architecture.tree.n_leaves, subject.model.bic_
+    if fit.criteria:
+        chosen = fitted.architecture.tree.n_leaves, fit.criteria.bic
         lines["chosen"] = ax.plot(*chosen, "o", color=colour(3), ms=11, mfc="none", mew=1.6)[0]
     ax.set(xlabel="experts", ylabel="BIC (lower is better)")
     ax.ticklabel_format(axis="y", useOffset=False)
@@ -132,24 +134,24 @@ def growth(subject: Subject, ax: Axes | None) -> Axes:
 
 
 def coefficients(
-    subject: Subject, part: str, level: float, standardize: bool, output: Any, ax: Axes | None
+    fitted: FittedModel, part: str, level: float, standardize: bool, output: object, ax: Axes | None
 ) -> Axes:
     """The terms with the largest slopes, for the largest nodes."""
-    model = subject.model
-    if not subject.has_coefficients:
+    if not fitted.coefficients:
         raise NothingToPlot("Only HMERegressor and HMEClassifier have coefficients.")
     if part not in ("expert", "gate") or (part == "gate" and output is not None):
         raise ValueError("part must be 'expert', or 'gate' without an output.")
-    rows = [row for row in model.coef_table(level).iter_rows(named=True) if row["part"] == part]
+    table = fitted.coefficients.table(check.number("level", level, below=1), sandwich=False)
+    rows = [row for row in table.iter_rows(named=True) if row["part"] == part]
     what = "log odds against the gate's first branch"
     if part == "expert":
         # Classes are set against the first, which so has no coefficients of its own.
-        if (position := subject.output_position(output) - subject.has_classes) < 0:
+        if (position := fitted.output_position(output) - fitted.has_classes) < 0:
             raise ValueError(f"Other classes are set against {output!r}, which has no slopes.")
         what = list(dict.fromkeys(row["output"] for row in rows))[position]
         rows = [row for row in rows if row["output"] == what]
-    encoder = model.encoder_
-    spread = dict(zip(model.term_names_, encoder.spread, strict=True))
+    encoder = fitted.model.encoder
+    spread = {one.name: s for one, s in zip(encoder.features, encoder.spread, strict=True)}
     slopes = [row for row in rows if row["term"] in spread]
     if not slopes:
         spread, standardize = {"intercept": 1.0}, False
@@ -158,7 +160,8 @@ def coefficients(
         raise NothingToPlot(f"The rows identify no {part} coefficient of this model.")
 
     nodes = list(dict.fromkeys(row["node"] for row in rows))
-    shares = {f"expert {k + 1}": s for k, s in enumerate(getattr(model, "expert_weights_", ()))}
+    weights = fitted.expert_weights
+    shares = {} if weights is None else {f"expert {k + 1}": s for k, s in enumerate(weights)}
     nodes = sorted(
         sorted(nodes, key=lambda node: -shares.get(node, 1))[:MAX_NODES], key=nodes.index
     )

@@ -35,7 +35,7 @@ class Axis(NamedTuple):
 
     @staticmethod
     def of(sample: Sample, column: int) -> "Axis":
-        if sample.subject.columns[column].kind not in ("category", "boolean"):
+        if sample.fitted.columns[column].kind not in ("category", "boolean"):
             return Axis(sample, column, None)
         cells = sample.values[:, column]
         labels, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
@@ -43,7 +43,7 @@ class Axis(NamedTuple):
 
     @property
     def kind(self) -> str:
-        return self.sample.subject.columns[self.column].kind
+        return self.sample.fitted.columns[self.column].kind
 
     @property
     def cells(self) -> np.ndarray:
@@ -88,8 +88,12 @@ class Axis(NamedTuple):
     def sweep(self, size: int) -> tuple[np.ndarray, Rows, int]:
         """A grid; for each of its values, nearby rows that are moved onto it; and how many."""
         sample, index = self.sample, self.rows
-        is_plain = self.kind != "date" and sample.rows.offset is None and sample.rows.trials is None
-        is_alone = is_plain and len(sample.subject.columns) == 1
+        is_plain = (
+            self.kind != "date"
+            and sample.rows.offset is None
+            and sample.rows.response.trials is None
+        )
+        is_alone = is_plain and len(sample.fitted.columns) == 1
         grid = self.grid(self.cells[index], 5 * size if is_alone else size)
         count, chosen = 1 if is_alone else NEIGHBOURS, []
         # Rows are drawn evenly by prediction, which keeps the mixture steady from value to value.
@@ -106,7 +110,7 @@ class Axis(NamedTuple):
         return grid, self.moved(np.array(chosen), grid), count
 
     def finish(self, ax: Axes, y_label: str) -> Axes:
-        column = self.sample.subject.columns[self.column]
+        column = self.sample.fitted.columns[self.column]
         ax.set(xlabel=label(column.name, 64), ylabel=label(y_label, 40))
         if self.labels is not None:
             names = [cell(column, value) for value in self.labels]
@@ -124,16 +128,16 @@ class Axis(NamedTuple):
         return canvas.finished(ax)
 
 
-def experts(sample: Sample, column: int, wanted: Any, ax: Axes | None) -> Axes:
-    ax, axis, subject = canvas.axes(ax), Axis.of(sample, column), sample.subject
+def experts(sample: Sample, column: int, wanted: object, ax: Axes | None) -> Axes:
+    ax, axis, fitted = canvas.axes(ax), Axis.of(sample, column), sample.fitted
     index, owner = axis.rows, sample.responsibility.argmax(axis=1)
-    shown, output = index[:MAX_POINTS], subject.output_position(wanted)
-    if wanted is None and subject.has_classes and len(subject.outputs) > 2:
+    shown, output = index[:MAX_POINTS], fitted.output_position(wanted)
+    if wanted is None and fitted.has_classes and len(fitted.outputs) > 2:
         # The class whose probability varies most along the column.
         bands = np.array_split(index[np.argsort(axis.cells[index])], min(8, len(index)))
         output = int(np.var([sample.prediction[band].mean(axis=0) for band in bands], 0).argmax())
     heights = (sample.prediction if sample.observed is None else sample.observed)[shown, output]
-    if subject.has_classes and sample.observed is not None:
+    if fitted.has_classes and sample.observed is not None:
         heights = heights + np.random.default_rng(1).uniform(-0.04, 0.04, len(shown))
     places = axis.places(axis.cells[shown], jitter=True)
     ax.scatter(places, heights, _dot(shown), [*map(colour, owner[shown])], alpha=0.55, lw=0)
@@ -147,10 +151,13 @@ def experts(sample: Sample, column: int, wanted: Any, ax: Axes | None) -> Axes:
         cells = axis.cells[index[evenly_drawn(weight, 200)]]
         ends = np.quantile(cells, [0.02, 0.98], method="nearest")
         grid = axis.grid(cells[(ends[0] <= cells) & (cells <= ends[1])], 40)
-        parts = subject.components(axis.moved(np.tile(own, (len(grid), 1)), grid))
+        mixture = fitted.components(axis.moved(np.tile(own, (len(grid), 1)), grid))
         means, say = (
             values.reshape(len(grid), -1).mean(axis=1)
-            for values in (subject.expert_outputs(parts)[:, k, output], np.exp(parts.log_weight[k]))
+            for values in (
+                fitted.expert_outputs(mixture)[:, k, output],
+                np.exp(mixture.log_weight[k]),
+            )
         )
         style = "_" if axis.labels is not None or len(grid) == 1 else "-"
         ax.plot(
@@ -163,19 +170,19 @@ def experts(sample: Sample, column: int, wanted: Any, ax: Axes | None) -> Axes:
             mew=2.5,
             path_effects=[withStroke(linewidth=3.6, foreground="white")],
         )
-    if not subject.has_classes:
+    if not fitted.has_classes:
         ax.set_ylim(limits)
     handles = [Line2D([], [], color=colour(k), marker="o", ms=4) for k in largest]
     canvas.legend_beside(ax, handles, [f"expert {k + 1} ({percent(shares[k])})" for k in largest])
-    name = subject.output_name(output)
+    name = fitted.output_name(output)
     return axis.finish(ax, f"predicted {name}" if sample.observed is None else name)
 
 
 def density(sample: Sample, column: int, output: int, ax: Axes | None) -> Axes:
-    ax, axis, subject = canvas.axes(ax), Axis.of(sample, column), sample.subject
+    ax, axis, fitted = canvas.axes(ax), Axis.of(sample, column), sample.fitted
     grid, rows, count = axis.sweep(30)
-    pooled = _pooled(subject.components(rows, whole=True), count)
-    distribution = subject.distribution(_thinned(pooled, output))
+    pooled = _pooled(fitted.components(rows, whole=True), count)
+    distribution = fitted.distribution(_thinned(pooled, output))
     quantiles = distribution.quantile([0.05, 0.25, 0.5, 0.75, 0.95])
     bands = quantiles.reshape(len(grid), 5, -1)[..., output]
 
@@ -184,7 +191,7 @@ def density(sample: Sample, column: int, output: int, ax: Axes | None) -> Axes:
     low, high = np.quantile(np.append(bands, seen), [0, 1])
     margin = 0.05 * (high - low) or 0.5
     edges = np.linspace(low - margin, high + margin, 81)
-    if subject.architecture.family.discrete:
+    if fitted.architecture.family.discrete:
         edges = np.arange(low - 0.5, high + 1 + (step := np.ceil((high - low + 1) / 80)), step)
     below = [distribution.cdf(edge).reshape(len(grid), -1)[:, output] for edge in edges]
     mass = np.maximum(np.diff(below, axis=0), 0)
@@ -206,22 +213,22 @@ def density(sample: Sample, column: int, output: int, ax: Axes | None) -> Axes:
     canvas.legend_beside(
         ax, handles, ["median", "50% interval", "90% interval", "rows"][: len(handles)]
     )
-    return axis.finish(ax, subject.output_name(output))
+    return axis.finish(ax, fitted.output_name(output))
 
 
 def class_shares(sample: Sample, column: int, ax: Axes | None) -> Axes:
-    axis, subject = Axis.of(sample, column), sample.subject
+    axis, fitted = Axis.of(sample, column), sample.fitted
     grid, rows, count = axis.sweep(30)
-    shares = subject.predict(rows).reshape(len(grid), count, -1).mean(axis=1)
-    names = [label(name, 22, 1) for name in subject.outputs]
+    shares = fitted.predict(rows).reshape(len(grid), count, -1).mean(axis=1)
+    names = [label(name, 22, 1) for name in fitted.outputs]
     ax = _stacked(canvas.axes(ax), axis, grid, shares, names, shift=4)
-    return axis.finish(ax, f"probability of {subject.target}")
+    return axis.finish(ax, f"probability of {fitted.target}")
 
 
 def gate_shares(sample: Sample, column: int, ax: Axes | None) -> Axes:
     axis = Axis.of(sample, column)
     grid, rows, count = axis.sweep(60)
-    prior = softmax(sample.subject.components(rows).log_weight.T, axis=1)
+    prior = softmax(sample.fitted.components(rows).log_weight.T, axis=1)
     shares = prior.reshape(len(grid), count, -1).mean(axis=1)
     names = [f"expert {k + 1}" for k in range(shares.shape[1])]
     return axis.finish(_stacked(canvas.axes(ax), axis, grid, shares, names), "share from the gates")
@@ -255,27 +262,28 @@ def _stacked(
     return ax
 
 
-def _pooled(parts: Components, count: int) -> Components:
+def _pooled(mixture: Components, count: int) -> Components:
     """One mixture for each `count` consecutive rows."""
 
     def regrouped(array: np.ndarray) -> np.ndarray:
         split = np.moveaxis(array.reshape(*array.shape[:-1], -1, count), -1, 0)
         return split.reshape(-1, *split.shape[2:])
 
-    return map_arrays(regrouped, parts)
+    known = map_arrays(lambda a: np.broadcast_to(a, (len(mixture.z), *a.shape)), mixture.known)
+    return map_arrays(regrouped, mixture._replace(known=known))
 
 
-def _thinned(parts: Components, target: int) -> Components:
+def _thinned(mixture: Components, target: int) -> Components:
     """Much the same mixtures with fewer components, drawn evenly in the order of their scores."""
-    if len(parts.z) <= MAX_COMPONENTS:
-        return parts
-    orders = np.argsort(parts.z[:, target].T)
-    weights = np.take_along_axis(softmax(parts.log_weight.T, axis=1), orders, axis=1)
+    if len(mixture.z) <= MAX_COMPONENTS:
+        return mixture
+    orders = np.argsort(mixture.z[:, target].T)
+    weights = np.take_along_axis(softmax(mixture.log_weight.T, axis=1), orders, axis=1)
     kept = np.column_stack(
         [order[evenly_drawn(w, MAX_COMPONENTS)] for order, w in zip(orders, weights, strict=True)]
     )
-    z, s = map_arrays(lambda array: np.take_along_axis(array, kept[:, None], 0), parts[1:])
-    return Components(np.full(kept.shape, -np.log(MAX_COMPONENTS)), z, s)
+    rest = map_arrays(lambda array: np.take_along_axis(array, kept[:, None], 0), mixture[1:])
+    return Components(np.full(kept.shape, -np.log(MAX_COMPONENTS)), *rest)
 
 
 def _sides(places: np.ndarray) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""EM for linear gates and experts: one climb, a search over starts, growth, and online updates."""
+"""EM for linear gates and experts: one run_em, a search over starts, growth, and online updates."""

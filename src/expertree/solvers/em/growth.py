@@ -9,7 +9,7 @@ import numpy as np
 
 from expertree.core.tree import Tree
 from expertree.solvers.em import shapes, starts
-from expertree.solvers.em.climb import begin, fit_assignment
+from expertree.solvers.em.iteration import begin, fit_assignment
 from expertree.solvers.em.problem import Problem
 from expertree.solvers.em.search import (
     Fit,
@@ -18,7 +18,7 @@ from expertree.solvers.em.search import (
     finish,
     improve,
     on_all_rows,
-    race,
+    successive_halving,
     with_floor,
 )
 
@@ -29,9 +29,16 @@ SPLIT_UNITS = 1500
 """The most rows on which the ways to split one leaf are tried."""
 
 SPLITS_TRIED = 2
+"""The leaves that gain most by a split are tried in the whole tree. Each costs a short search."""
+
 REMOVALS_TRIED = 3
+"""Likewise, the leaves that are missed least."""
+
 FRESH_UP_TO_EXPERTS = 7
+"""Beyond this size, a fresh start seldom beats a split of the last tree."""
+
 ITERATIONS_ON_ALL_ROWS = 6
+"""From the sample's optimum, this is close enough for BIC to compare trees."""
 
 Candidates = dict[Tree, list[np.ndarray]]
 """For each tree, assignments (K, u) to start it from."""
@@ -46,106 +53,110 @@ class Step(NamedTuple):
     n_parameters: int
     bic: float
 
+    def shifted(self, amount: float) -> "Step":
+        """With `amount` added to the log-likelihood, as by a change of units."""
+        return self._replace(log_likelihood=self.log_likelihood + amount, bic=self.bic - 2 * amount)
+
 
 @dataclass
 class Growth:
     """The path so far, and the model on it with the lowest BIC."""
 
     problem: Problem
-    how: Search
+    settings: Search
     path: list[Step] = field(default_factory=list)
     best: Fit = field(init=False)
 
     def record(self, move: str, fit: Fit) -> None:
         """Judge a fit to the sample on all rows."""
-        whole = self.how.stage(self.problem, self._on_all_rows, fit)
+        whole = self.settings.stage(self.problem, self._on_all_rows, fit)
         tree, n_parameters = fit.problem.layout.tree, fit.problem.n_parameters
         log_likelihood = whole.log_likelihood()
         bic = -2 * log_likelihood + n_parameters * float(np.log(self.problem.total_weight))
         is_best = all(bic < step.bic - 1e-2 for step in self.path) and whole.is_sound
         if is_best or not self.path:
-            self.best, self.how.best = fit, whole
+            self.best, self.settings.best = fit, whole
         self.path.append(Step(move, tree, log_likelihood, n_parameters, bic))
 
     def _on_all_rows(self, fit: Fit) -> Fit:
         whole = on_all_rows(self.problem, fit)
         if whole is fit:
             return fit
-        return Fit(whole.problem, self.how.climb(*whole, ITERATIONS_ON_ALL_ROWS))
+        return Fit(whole.problem, self.settings.short_run(*whole, ITERATIONS_ON_ALL_ROWS))
 
 
 def grow(growth: Growth, max_experts: int) -> Fit:
-    """The model with the lowest BIC, climbed to the top on all rows."""
+    """The model with the lowest BIC, run to convergence on all rows."""
     # Only what BIC has judged may be kept for Ctrl-C, so the steps work on a copy.
-    how = replace(growth.how)
+    settings = replace(growth.settings)
     problem = growth.problem.on(growth.problem.sample)
-    fit = _best_of(problem, {Tree(): [np.ones((1, problem.sample.n_units))]}, how)
+    fit = _best_of(problem, {Tree(): [np.ones((1, problem.sample.n_units))]}, settings)
     growth.record("start", fit)
 
     layout, sample = problem.layout, problem.sample
     room = growth.problem.total_weight // (layout.pieces[0].shape[2] + 4)
     most = min(max_experts, room, sample.n_units // 2)
     while _size(fit) < min(most, _size(growth.best) + PATIENCE):
-        fit = how.stage(problem, _with_one_more, problem, fit, how)
+        fit = settings.stage(problem, _with_one_more, problem, fit, settings)
         growth.record("grow", fit)
-        how.done = growth.how.done = 0.7 * _size(fit) / most
+        settings.done = growth.settings.done = 0.7 * _size(fit) / most
 
     if _size(growth.best) > 1:
-        refined = improve(how.stage(problem, annealed, growth.best, how, 1), how)
+        refined = improve(settings.stage(problem, annealed, growth.best, settings, 1), settings)
         if refined.beats(growth.best):
             growth.record("refine", refined)
     # On the way back, a tree may turn up that is better than the one of its size on the way out.
     while _size(fit) > max(2, _size(growth.best) - 1):
         fit = growth.best if _size(fit) == _size(growth.best) else fit
-        fit = how.stage(problem, _with_one_fewer, problem, fit, how)
+        fit = settings.stage(problem, _with_one_fewer, problem, fit, settings)
         growth.record("prune", fit)
-    assert growth.how.best is not None
-    return finish(growth.problem, growth.how.best, growth.how)
+    assert growth.settings.best is not None
+    return finish(growth.problem, growth.settings.best, growth.settings)
 
 
 def _size(fit: Fit) -> int:
     return fit.problem.layout.tree.n_leaves
 
 
-def _best_of(problem: Problem, candidates: Candidates, how: Search) -> Fit:
+def _best_of(problem: Problem, candidates: Candidates, settings: Search) -> Fit:
     """The best fit among trees of one size. At a tie the first wins, so flat trees come first."""
     fits = []
     for tree, assignments in candidates.items():
         part = problem.with_tree(tree)
         theta = fit_assignment(part, starts.leaky(np.stack(assignments, axis=1)))
-        fits.append(race(part, theta, how, final_heat=10))
+        fits.append(successive_halving(part, theta, settings, final_iterations=10))
     best = fits[0]
     for fit in fits[1:]:
         best = fit if fit.beats(best) else best
-    best = Fit(best.problem, how.climb(*best, 50))
+    best = Fit(best.problem, settings.short_run(*best, 50))
     if best.is_sound or problem.prior.floor is not None:
         return best
-    return _best_of(with_floor(problem), candidates, how)
+    return _best_of(with_floor(problem), candidates, settings)
 
 
-def _with_one_more(problem: Problem, fit: Fit, how: Search) -> Fit:
+def _with_one_more(problem: Problem, fit: Fit, settings: Search) -> Fit:
     """Split the leaves that gain most by it. While the tree is small, also start afresh."""
     tree, H = fit.problem.layout.tree, fit.problem.posterior(fit.theta)
-    flat, view = Tree.of(len(H) + 1), starts.View.of(problem.layout, problem.sample)
+    flat, points = Tree.of(len(H) + 1), starts.Points.of(problem.layout, problem.sample)
     candidates: Candidates = defaultdict(list)
     if flat.n_leaves <= FRESH_UP_TO_EXPERTS:
-        n_starts = how.n_starts(problem.with_tree(flat))
+        n_starts = settings.n_starts(problem.with_tree(flat))
         fresh = starts.varied(
-            flat, view, n_starts if how.n_init else max(3, n_starts // 2), how.rng
+            flat, points, n_starts if settings.n_init else max(3, n_starts // 2), settings.rng
         )
         candidates[flat] += list(fresh.swapaxes(0, 1))
     if len(H) == 1:
-        return _best_of(problem, candidates, how)
-    splits = [_split(problem, view, share, how) for share in H]
+        return _best_of(problem, candidates, settings)
+    splits = [_split(problem, points, share, settings) for share in H]
     for leaf in np.argsort([-gain for gain, _ in splits])[:SPLITS_TRIED]:
         assignment = np.concatenate([H[:leaf], H[leaf] * splits[leaf][1], H[leaf + 1 :]])
         edited = (shapes.with_sibling_of(tree, leaf), shapes.with_gate_at(tree, leaf))
         for bigger in _worth_trying(problem, edited):
             candidates[bigger].append(assignment)
-    return _best_of(problem, candidates, how)
+    return _best_of(problem, candidates, settings)
 
 
-def _with_one_fewer(problem: Problem, fit: Fit, how: Search) -> Fit:
+def _with_one_fewer(problem: Problem, fit: Fit, settings: Search) -> Fit:
     """Remove the leaves that are missed least: their rows go to the next likeliest experts."""
     candidates: Candidates = defaultdict(list)
     H = fit.problem.posterior(fit.theta) + 1e-300
@@ -154,7 +165,7 @@ def _with_one_fewer(problem: Problem, fit: Fit, how: Search) -> Fit:
         others = np.delete(H, leaf, axis=0)
         for smaller in _worth_trying(problem, [shapes.without(fit.problem.layout.tree, leaf)]):
             candidates[smaller].append(others / others.sum(axis=0))
-    return _best_of(problem, candidates, how)
+    return _best_of(problem, candidates, settings)
 
 
 def _worth_trying(problem: Problem, edited: Iterable[Tree]) -> list[Tree]:
@@ -167,19 +178,19 @@ def _worth_trying(problem: Problem, edited: Iterable[Tree]) -> list[Tree]:
 
 
 def _split(
-    problem: Problem, view: starts.View, share: np.ndarray, how: Search
+    problem: Problem, points: starts.Points, share: np.ndarray, settings: Search
 ) -> tuple[float, np.ndarray]:
     """What two experts gain over one on a leaf's rows, and their posterior (2, u) on all rows."""
-    drawn = np.flatnonzero(how.rng.random(len(share)) < share)
-    units = how.rng.permutation(drawn)[:SPLIT_UNITS]
+    drawn = np.flatnonzero(settings.rng.random(len(share)) < share)
+    units = settings.rng.permutation(drawn)[:SPLIT_UNITS]
     if len(units) < 4:
-        return -np.inf, how.rng.dirichlet([1, 1], len(share)).T
+        return -np.inf, settings.rng.dirichlet([1, 1], len(share)).T
     one = problem.with_tree(Tree()).on(problem.sample.take(units))
-    single = how.climb(one, begin(one, one.centre[None]), 8).point.objective[0]
+    single = settings.short_run(one, begin(one, one.centre[None]), 8).point.objective[0]
     two = one.with_tree(Tree.of(2))
     assignments = starts.varied(
-        two.layout.tree, view.take(units), min(7, how.n_starts(two)), how.rng
+        two.layout.tree, points.take(units), min(7, settings.n_starts(two)), settings.rng
     )
-    fit = race(two, fit_assignment(two, assignments), how, final_heat=0)
+    fit = successive_halving(two, fit_assignment(two, assignments), settings, final_iterations=0)
     gain = (fit.objective - single) * len(drawn) / len(units) if fit.is_sound else -np.inf
     return gain, problem.with_tree(Tree.of(2)).posterior(fit.theta)

@@ -3,43 +3,49 @@
 import numpy as np
 
 from expertree.core.tree import Tree
-from expertree.solvers.em.starts import SPLITTERS, View, deal, leaky, one_hot
+from expertree.solvers.em.starts import SPLITTERS, Points, assign, leaky, one_hot
 
 
 def propose(
-    tree: Tree, view: View, H: np.ndarray, n_moves: int, rng: np.random.Generator
+    tree: Tree, points: Points, H: np.ndarray, n_moves: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Assignments (K, S, u), from each kind of move in turn."""
-    kinds = [deal_pair_again, swap_in_region]
-    kinds += [merge_and_split] * (tree.n_leaves > 2) + [deal_branch_again] * (tree.depth > 1)
-    moved = [kinds[i % len(kinds)](tree, view, H.copy(), rng) for i in range(n_moves)]
+    kinds = [reassign_pair, swap_in_region]
+    kinds += [merge_and_split] * (tree.n_leaves > 2) + [reassign_branch] * (tree.depth > 1)
+    moved = [kinds[i % len(kinds)](tree, points, H.copy(), rng) for i in range(n_moves)]
     return leaky(np.stack(moved, axis=1))
 
 
-def merge_and_split(tree: Tree, view: View, H: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def merge_and_split(
+    tree: Tree, points: Points, H: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """Merge two experts that overlap, and use the one that is freed to split a third."""
     kept, freed = _overlapping_pair(H, rng)
     H[kept], H[freed] = H[kept] + H[freed], 0
     sizes = H.sum(axis=1) + 1e-9
     sizes[[kept, freed]] = 0
-    return _deal_again(Tree.of(2), view, H, [rng.choice(len(H), p=sizes / sizes.sum()), freed], rng)
+    return _reassign(Tree.of(2), points, H, [rng.choice(len(H), p=sizes / sizes.sum()), freed], rng)
 
 
-def deal_pair_again(tree: Tree, view: View, H: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return _deal_again(Tree.of(2), view, H, _overlapping_pair(H, rng), rng)
+def reassign_pair(
+    tree: Tree, points: Points, H: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    return _reassign(Tree.of(2), points, H, _overlapping_pair(H, rng), rng)
 
 
-def deal_branch_again(
-    tree: Tree, view: View, H: np.ndarray, rng: np.random.Generator
+def reassign_branch(
+    tree: Tree, points: Points, H: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     branches = [(node, leaves) for path, node, leaves in tree.nodes if path and node.children]
     branch, leaves = branches[rng.integers(len(branches))]
-    return _deal_again(branch, view, H, list(leaves), rng)
+    return _reassign(branch, points, H, list(leaves), rng)
 
 
-def swap_in_region(tree: Tree, view: View, H: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def swap_in_region(
+    tree: Tree, points: Points, H: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """Swap two experts on one side of a cut: lines that cross may be joined the wrong way round."""
-    inputs = np.concatenate([view.design[1:], view.gate_inputs, view.y])
+    inputs = np.concatenate([points.design[1:], points.gate_inputs, points.y])
     values = inputs[rng.integers(len(inputs))]
     cut = values[rng.integers(len(values))]
     region = values >= cut if cut > np.median(values) else values <= cut
@@ -56,13 +62,13 @@ def _overlapping_pair(H: np.ndarray, rng: np.random.Generator) -> list[int]:
     return list(divmod(int(rng.choice(chance.size, p=chance.ravel() / chance.sum())), len(H)))
 
 
-def _deal_again(
-    branch: Tree, view: View, H: np.ndarray, leaves: list[int], rng: np.random.Generator
+def _reassign(
+    branch: Tree, points: Points, H: np.ndarray, leaves: list[int], rng: np.random.Generator
 ) -> np.ndarray:
     """Pool the rows of some leaves, and share them out afresh."""
     pooled = H[leaves].sum(axis=0)
     units = np.flatnonzero(pooled > 0.3)
-    parts = deal(branch, view.take(units), SPLITTERS[rng.integers(len(SPLITTERS))], rng)
+    parts = assign(branch, points.take(units), SPLITTERS[rng.integers(len(SPLITTERS))], rng)
     H[leaves] = pooled / len(leaves)
     H[np.array(leaves)[:, None], units] = pooled[units] * one_hot(parts, len(leaves))
     return H

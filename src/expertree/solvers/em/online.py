@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from expertree.core.arrays import map_arrays
 from expertree.core.linear.block import Block, Design, triangle
 from expertree.core.linear.layout import Layout
 from expertree.core.linear.statistics import Statistics, statistics
@@ -26,6 +27,7 @@ SETTLING = 200
 """The rows over which it falls by a factor of e, in units of the least that a model remembers."""
 
 STEP_UNITS = 64
+"""Rows in one update: few enough to follow a change, and enough to hide Python's overhead."""
 
 
 class Stream(NamedTuple):
@@ -47,8 +49,8 @@ class Stream(NamedTuple):
         m = math.ceil(4 * _least_memory(layout))
         X, rows = rng.normal(size=(layout.n_inputs, m)), rng.integers(like.Y.shape[1], size=m)
         experts, gates = Design.of(X, layout.expert_inputs), Design.of(X, layout.gate_inputs)
-        offset, trials = (None if v is None else v[:, rows] for v in (like.offset, like.trials))
-        made_up = Block(experts, gates, like.Y[:, rows], np.full(m, 0.25), offset, trials, None)
+        response, offset = map_arrays(lambda array: array[:, rows], (like.response, like.offset))
+        made_up = Block(experts, gates, response, np.full(m, 0.25), offset, None)
         sums = in_tiles(statistics, layout, theta[None], made_up)
         return Stream.of(sums)._replace(staleness=STALENESS[0])
 

@@ -27,7 +27,10 @@ JITTER = 1e-10
 """Added to each curvature, relative to its size, so that collinear inputs do no harm."""
 
 THIN_FROM_EXPERTS = 6
+"""From here on, the curvature is most of a pass, and is estimated from some of the rows."""
+
 THINNED_ROWS_PER_PARAMETER = 100
+"""That estimate then errs by about a tenth, which steers as well as the whole."""
 
 
 class Point(NamedTuple):
@@ -145,10 +148,10 @@ class Problem:
                 curvature += precision
                 if piece.role == "dispersion" and layout.has_spread:
                     q, p = layout.model.family.n_targets, piece.shape[2]
-                    penalty, slope, bend = self.prior.spread_penalty(away[:, :, :q, 0])
+                    penalty, slope, curving = self.prior.spread_penalty(away[:, :, :q, 0])
                     objective = objective - penalty
                     pull[:, :, :q, 0] += slope
-                    curvature[:, :, range(0, q * p, p), range(0, q * p, p)] += bend
+                    curvature[:, :, range(0, q * p, p), range(0, q * p, p)] += curving
                 gradient = gradient + prior_share * pull
             gradients.append(piece.free_gradient(gradient))
             curvatures.append(piece.free_matrices(curvature))

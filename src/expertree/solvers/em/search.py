@@ -10,33 +10,54 @@ import numpy as np
 from expertree.core.linear.statistics import log_likelihood
 from expertree.engine.threads import has_cluster
 from expertree.solvers.em import moves, starts
-from expertree.solvers.em.climb import Memory, Run, begin, climb, climb_on_cluster, fit_assignment
-from expertree.solvers.em.journal import Entry, Journal
+from expertree.solvers.em.iteration import (
+    Memory,
+    Run,
+    begin,
+    fit_assignment,
+    run_em,
+    run_on_cluster,
+)
 from expertree.solvers.em.online import anneal
 from expertree.solvers.em.problem import Problem, join, pick
+from expertree.solvers.em.stages import Stage, StageLog
 
-HEATS = ((8, 0.5), (12, 0.3))
-"""Iterations of each heat of a race, and the share of starts that go on from it."""
+HALVING_ROUNDS = ((8, 0.5), (12, 0.3))
+"""Iterations of each round of a successive_halving, and the share of starts that go on from it."""
 
-FINAL_HEAT = 60
+FINAL_ITERATIONS = 60
+"""By then the starts that are left seldom change places."""
+
 ROUGH_TOL = 1e-6
-MAX_STARTS = 56
-MAX_ROUNDS = 8
-WARM_UP_UNITS_PER_PARAMETER = 30
+"""The gain for each row at which a short run ends. Optima differ by far more than this."""
 
-RACE_COST = 1.2e7
+MAX_STARTS = 56
+"""Eight of each of the seven kinds of start."""
+
+MAX_ROUNDS = 8
+"""Of moves. It only bounds the time, as two rounds without a gain usually end them."""
+
+WARM_UP_UNITS_PER_PARAMETER = 30
+"""Enough rows to find the right basin, before passes over all of them."""
+
+STARTS_COST = 1.2e7
 """What one iteration of all starts may cost, in the units of `Problem.cost`."""
 
 CLUSTER_FROM_COST = 2e8
-"""A cheaper heat is over before a cluster would have answered."""
+"""A cheaper round is over before a cluster would have answered."""
 
 ANNEALING_COST = 1e9
+"""About a second, in the units of `Problem.cost`."""
+
 ANNEAL_FROM_EXPERTS = 8
+"""In a smaller tree, moves of two or three experts already leave poor optima."""
+
 FRESH_TO_ANNEAL = 5
+"""New starts that are annealed beside the best one, at little more cost than it alone."""
 
 
 class Fit(NamedTuple):
-    """One climb, with the problem that it belongs to."""
+    """One run_em, with the problem that it belongs to."""
 
     problem: Problem
     run: Run
@@ -71,7 +92,7 @@ class Search:
     max_iter: int = 500
     n_init: int | None = None  # None leaves the number of starts to their cost.
     on_iteration: Callable[[float], None] = lambda done: None  # May raise, to end the search.
-    journal: Journal = field(default_factory=Journal)
+    log: StageLog = field(default_factory=StageLog)
     done: float = 0.0  # A guess at the share of the work that is behind.
     best: Fit | None = None
     history: list[float] = field(default_factory=list)
@@ -79,11 +100,11 @@ class Search:
     def n_starts(self, problem: Problem) -> int:
         if self.n_init is not None:
             return self.n_init
-        affordable = RACE_COST / problem.cost()
+        affordable = STARTS_COST / problem.cost()
         return int(np.clip(affordable, 7 if affordable > 0.5 else 3, MAX_STARTS))
 
-    def climb(self, problem: Problem, run: Run, n_iter: int) -> Run:
-        """A rough climb, of no more than `max_iter` iterations."""
+    def short_run(self, problem: Problem, run: Run, n_iter: int) -> Run:
+        """A rough run_em, of no more than `max_iter` iterations."""
         n_iter, n_starts = min(n_iter, self.max_iter), len(run.n_iter)
         if (
             n_starts > 1
@@ -91,22 +112,23 @@ class Search:
             and has_cluster()
         ):
             self.on_iteration(self.done)
-            return climb_on_cluster(problem, run, n_iter, ROUGH_TOL)
-        return climb(problem, run, n_iter, ROUGH_TOL, lambda _: self.on_iteration(self.done))
+            return run_on_cluster(problem, run, n_iter, ROUGH_TOL)
+        return run_em(problem, run, n_iter, ROUGH_TOL, lambda _: self.on_iteration(self.done))
 
     def stage(self, problem: Problem, step: Callable[..., Fit], *arguments: Any) -> Fit:
-        """`step(*arguments)`, a fit to the rows of `problem`, unless the journal has it already."""
-        number = next(self.journal.stages)
-        if (entry := self.journal.entries.get(number)) is not None:
-            self.rng.bit_generator.state = entry.random_state
-            return Fit(replace(problem, layout=entry.layout, prior=entry.prior), entry.run)
+        """`step(*arguments)`, a fit to the rows of `problem`, unless the log has it already."""
+        number = next(self.log.numbers)
+        if (saved := self.log.read(number)) is not None:
+            self.rng.bit_generator.state = saved.random_state
+            return Fit(saved.problem(problem), saved.run)
         fit = step(*arguments)
         self.note(number, fit)
         return fit
 
     def note(self, stage: int, fit: Fit) -> None:
-        layout, prior, state = fit.problem.layout, fit.problem.prior, self.rng.bit_generator.state
-        self.journal.write(stage, Entry(layout, prior, fit.run, list(self.history), state))
+        tree, floor = fit.problem.layout.tree, fit.problem.prior.floor
+        state = self.rng.bit_generator.state
+        self.log.write(stage, Stage(tree, floor, fit.run, list(self.history), state))
 
     def keep(self, fit: Fit) -> Fit:
         if fit.is_sound:
@@ -114,29 +136,29 @@ class Search:
         return fit
 
 
-def search(problem: Problem, how: Search) -> Fit:
-    """The best sound optimum that the search finds, climbed to the top on all rows."""
+def search(problem: Problem, settings: Search) -> Fit:
+    """The best sound optimum that the search finds, run to convergence on all rows."""
     layout = problem.layout
     if layout.tree.n_leaves == 1:
-        return from_start(problem, problem.centre, how)
-    if how.n_init == 1:
-        return _from_one_start(problem, how)
-    fit = _on_sample(problem, how)
+        return from_start(problem, problem.centre, settings)
+    if settings.n_init == 1:
+        return _from_one_start(problem, settings)
+    fit = _on_sample(problem, settings)
     if not fit.is_sound:
-        fit = _on_sample(with_floor(problem), how)
-    return finish(problem, fit, how)
+        fit = _on_sample(with_floor(problem), settings)
+    return finish(problem, fit, settings)
 
 
 def from_start(
-    problem: Problem, theta: np.ndarray, how: Search, memory: Memory | None = None
+    problem: Problem, theta: np.ndarray, settings: Search, memory: Memory | None = None
 ) -> Fit:
-    """One climb on all rows from θ (P,)."""
-    return _to_the_top(Fit(problem, begin(problem, theta[None], memory)), how)
+    """One run on all rows from θ (P,)."""
+    return _to_convergence(Fit(problem, begin(problem, theta[None], memory)), settings)
 
 
-def finish(problem: Problem, fit: Fit, how: Search) -> Fit:
-    """Carry a fit that was found on the sample of `problem` to the top."""
-    return _to_the_top(on_all_rows(problem, fit), how)
+def finish(problem: Problem, fit: Fit, settings: Search) -> Fit:
+    """Carry a fit that was found on the sample of `problem` to convergence."""
+    return _to_convergence(on_all_rows(problem, fit), settings)
 
 
 def on_all_rows(problem: Problem, fit: Fit) -> Fit:
@@ -152,11 +174,13 @@ def with_floor(problem: Problem) -> Problem:
     return replace(problem, prior=problem.prior.with_floor())
 
 
-def race(problem: Problem, theta: np.ndarray, how: Search, final_heat: int = FINAL_HEAT) -> Fit:
-    """Climb from all starts (S, P), leaving the laggards behind after each heat."""
+def successive_halving(
+    problem: Problem, theta: np.ndarray, settings: Search, final_iterations: int = FINAL_ITERATIONS
+) -> Fit:
+    """Run EM from all starts (S, P), dropping the worst after each round."""
     run, behind = begin(problem, theta), list[Run]()
-    for n_iter, share in HEATS:
-        run = _ranked(problem, how.climb(problem, run, n_iter))
+    for n_iter, share in HALVING_ROUNDS:
+        run = _ranked(problem, settings.short_run(problem, run, n_iter))
         n = math.ceil(share * len(run.n_iter))
         behind.insert(0, pick(run, slice(n, None)))
         run = pick(run, slice(n))
@@ -164,96 +188,100 @@ def race(problem: Problem, theta: np.ndarray, how: Search, final_heat: int = FIN
     for rest in [run, *behind]:
         rest = pick(rest, ~problem.collapsed(rest.point))
         if len(rest.n_iter):
-            run = _ranked(problem, how.climb(problem, rest, final_heat))
+            run = _ranked(problem, settings.short_run(problem, rest, final_iterations))
             if not problem.collapsed(run.point)[0]:
                 break
     return Fit(problem, pick(run, slice(1)))
 
 
-def improve(fit: Fit, how: Search) -> Fit:
-    """Race moves from the best optimum so far, until two rounds running find no better."""
+def improve(fit: Fit, settings: Search) -> Fit:
+    """Try moves from the best optimum so far, until two rounds running find no better."""
     problem, tree = fit.problem, fit.problem.layout.tree
     if tree.n_leaves == 1:
         return fit
-    view, idle = starts.View.of(problem.layout, problem.sample), 0
-    n_moves = max(4, how.n_starts(problem) // 2)
+    points, idle = starts.Points.of(problem.layout, problem.sample), 0
+    n_moves = max(4, settings.n_starts(problem) // 2)
 
-    def race_moves(theta: np.ndarray) -> Fit:
-        proposals = moves.propose(tree, view, problem.posterior(theta), n_moves, how.rng)
-        return race(problem, fit_assignment(problem, proposals), how)
+    def best_move(theta: np.ndarray) -> Fit:
+        proposals = moves.propose(tree, points, problem.posterior(theta), n_moves, settings.rng)
+        return successive_halving(problem, fit_assignment(problem, proposals), settings)
 
     for _ in range(MAX_ROUNDS):
-        found = how.stage(problem, race_moves, fit.theta)
+        found = settings.stage(problem, best_move, fit.theta)
         fit, idle = (found, 0) if found.beats(fit) else (fit, idle + 1)
-        how.keep(fit)
+        settings.keep(fit)
         if idle == 2:
             break
     return fit
 
 
-def annealed(fit: Fit, how: Search, n_fresh: int) -> Fit:
+def annealed(fit: Fit, settings: Search, n_fresh: int) -> Fit:
     """The best of `fit` and what annealing makes of it and of fresh starts, in a big tree."""
     problem, layout = fit.problem, fit.problem.layout
     n_steps = min(3000, int(ANNEALING_COST / problem.cost(layout.size / 2)))
     has_rows = problem.sample.n_units > 5 * layout.size
     if layout.tree.n_leaves < ANNEAL_FROM_EXPERTS or not has_rows or n_steps < 200:
         return fit
-    fresh = starts.nearly_even(np.tile(problem.centre, (n_fresh, 1)), layout, how.rng)
+    fresh = starts.nearly_even(np.tile(problem.centre, (n_fresh, 1)), layout, settings.rng)
     theta = np.vstack([fit.theta, fresh])
-    for latest in anneal(problem, theta, min(n_steps, 6 * how.max_iter), how.rng):
+    for latest in anneal(problem, theta, min(n_steps, 6 * settings.max_iter), settings.rng):
         theta = latest
-        how.on_iteration(how.done)
-    found = race(problem, np.vstack([fit.theta, theta]), how)
+        settings.on_iteration(settings.done)
+    found = successive_halving(problem, np.vstack([fit.theta, theta]), settings)
     return found if found.beats(fit) else fit
 
 
-def _from_one_start(problem: Problem, how: Search) -> Fit:
-    """One climb. On a long table the start is first brought uphill on a small part of it."""
-    theta, sample = starts.nearly_even(problem.centre, problem.layout, how.rng), problem.sample
+def _from_one_start(problem: Problem, settings: Search) -> Fit:
+    """One run. On a long table the start is first brought uphill on a small part of it."""
+    theta, sample = starts.nearly_even(problem.centre, problem.layout, settings.rng), problem.sample
     if problem.is_sampled:
         step = max(1, sample.n_units // (WARM_UP_UNITS_PER_PARAMETER * problem.layout.size))
-        part = problem.on(sample.take(how.rng.permutation(sample.n_units)[::step]))
-        warmed = Fit(part, climb(part, begin(part, theta[None]), FINAL_HEAT, 10 * ROUGH_TOL))
+        part = problem.on(sample.take(settings.rng.permutation(sample.n_units)[::step]))
+        warmed = Fit(part, run_em(part, begin(part, theta[None]), FINAL_ITERATIONS, 10 * ROUGH_TOL))
         if warmed.is_sound:
-            return finish(problem, warmed, how)
-    return from_start(problem, theta, how)
+            return finish(problem, warmed, settings)
+    return from_start(problem, theta, settings)
 
 
-def _on_sample(problem: Problem, how: Search) -> Fit:
+def _on_sample(problem: Problem, settings: Search) -> Fit:
     problem = problem.on(problem.sample)
-    fit = how.keep(how.stage(problem, _race_varied_starts, problem, how))
-    how.done = 0.2
-    fit = how.keep(how.stage(problem, annealed, fit, how, FRESH_TO_ANNEAL))
-    how.done = 0.5
-    return improve(fit, how)
+    fit = settings.keep(settings.stage(problem, _best_varied_start, problem, settings))
+    settings.done = 0.2
+    fit = settings.keep(settings.stage(problem, annealed, fit, settings, FRESH_TO_ANNEAL))
+    settings.done = 0.5
+    return improve(fit, settings)
 
 
-def _race_varied_starts(problem: Problem, how: Search) -> Fit:
-    view, tree = starts.View.of(problem.layout, problem.sample), problem.layout.tree
-    n = how.n_starts(problem)
+def _best_varied_start(problem: Problem, settings: Search) -> Fit:
+    points, tree = starts.Points.of(problem.layout, problem.sample), problem.layout.tree
+    n = settings.n_starts(problem)
     # Assignments are as long as the sample, so only some are held at once.
     batches = (min(MAX_STARTS, n - at) for at in range(0, n, MAX_STARTS))
-    theta = [fit_assignment(problem, starts.varied(tree, view, size, how.rng)) for size in batches]
-    how.keep(Fit(problem, begin(problem, theta[0][:1])))
-    return race(problem, join(theta), how)
+    theta = [
+        fit_assignment(problem, starts.varied(tree, points, size, settings.rng)) for size in batches
+    ]
+    settings.keep(Fit(problem, begin(problem, theta[0][:1])))
+    return successive_halving(problem, join(theta), settings)
 
 
-def _to_the_top(fit: Fit, how: Search) -> Fit:
-    (problem, run), stage, how.history = fit, next(how.journal.stages), []
-    if (entry := how.journal.entries.get(stage)) is not None:
-        run, how.history = entry.run, list(entry.history)
+def _to_convergence(fit: Fit, settings: Search) -> Fit:
+    (problem, run), stage, settings.history = fit, next(settings.log.numbers), []
+    if (entry := settings.log.read(stage)) is not None:
+        run, settings.history = entry.run, list(entry.history)
 
     def watch(run: Run) -> None:
-        how.history.append(how.keep(Fit(problem, run)).objective)
-        how.note(stage, Fit(problem, run))
-        how.on_iteration(1 - (1 - how.done) * 0.98 ** len(how.history))
+        settings.history.append(settings.keep(Fit(problem, run)).objective)
+        settings.note(stage, Fit(problem, run))
+        settings.on_iteration(1 - (1 - settings.done) * 0.98 ** len(settings.history))
 
-    top = how.keep(Fit(problem, run))
+    top = settings.keep(Fit(problem, run))
     if entry is None or not run.converged[0]:
-        top = Fit(problem, climb(problem, run, how.max_iter - len(how.history), watch=watch))
+        top = Fit(
+            problem, run_em(problem, run, settings.max_iter - len(settings.history), watch=watch)
+        )
     if top.is_sound or problem.prior.floor is not None:
         return top
-    return from_start(with_floor(problem), fit.theta, how)
+    return from_start(with_floor(problem), fit.theta, settings)
 
 
 def _ranked(problem: Problem, run: Run) -> Run:

@@ -41,8 +41,8 @@ def by_mean_target(
     """The model in its standard order: by the mean first target, or class, of the rows held."""
     block = problem.sample
     y = np.arange(len(block.Y)) @ block.Y if problem.layout.model.family.normalized else block.Y[0]
-    if block.trials is not None:
-        y = y / np.maximum(block.trials[0], 1)
+    if block.response.trials is not None:
+        y = y / np.maximum(block.response.trials[0], 1)
     weights = block.to_rows(problem.posterior(theta)) + 1e-300
     sums, counts = weights @ y, weights.sum(axis=1)
 

@@ -1,4 +1,4 @@
-"""Varied ways to deal rows out to experts. Each suits a different kind of regime."""
+"""Varied ways to assign rows to experts. Each suits a different kind of regime."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -13,7 +13,7 @@ LEAK = 1e-4
 """Every expert starts with a little of every row, so that none is empty or exactly determined."""
 
 
-class View(NamedTuple):
+class Points(NamedTuple):
     """The units of a block, as plain points to split."""
 
     gate_inputs: np.ndarray  # (·, u)
@@ -21,66 +21,62 @@ class View(NamedTuple):
     y: np.ndarray  # (q, u): the targets, roughly on the scale of z
 
     @staticmethod
-    def of(layout: Layout, block: Block) -> "View":
-        family, y = layout.model.family, block.Y
-        if block.trials is not None:
-            y = np.log((y + 0.5) / (block.trials - y + 0.5))
-        elif family.log_link:
-            y = np.log(y + 0.5 * family.discrete)
+    def of(layout: Layout, block: Block) -> "Points":
+        y = layout.model.family.given(block.response).rough_scores(block.Y)
         if block.offset is not None:
             y = y - block.offset
         sizes = block.to_units(np.ones(y.shape[1]))
         design, y = (block.to_units(values) / sizes for values in (block.experts.X, y))
-        return View(block.gates.X[1:], design, y)
+        return Points(block.gates.X[1:], design, y)
 
-    def take(self, units: np.ndarray) -> "View":
-        return View(*(values.take(units, axis=1) for values in self))
+    def take(self, units: np.ndarray) -> "Points":
+        return Points(*(values.take(units, axis=1) for values in self))
 
 
-Splitter = Callable[[View, int, np.random.Generator], np.ndarray]
+Splitter = Callable[[Points, int, np.random.Generator], np.ndarray]
 """(units, number of parts, generator) → each unit's part."""
 
 
-def by_inputs(view: View, n: int, rng: np.random.Generator) -> np.ndarray:
+def by_inputs(points: Points, n: int, rng: np.random.Generator) -> np.ndarray:
     """Regions of the gate's inputs."""
-    if not len(view.gate_inputs):
-        return by_target(view, n, rng)
-    return _clusters(view.gate_inputs, n, rng)
+    if not len(points.gate_inputs):
+        return by_target(points, n, rng)
+    return _clusters(points.gate_inputs, n, rng)
 
 
-def by_one_input(view: View, n: int, rng: np.random.Generator) -> np.ndarray:
+def by_one_input(points: Points, n: int, rng: np.random.Generator) -> np.ndarray:
     """Ranges of one input of the gate."""
-    if not len(view.gate_inputs):
-        return at_random(view, n, rng)
-    return _slices(view.gate_inputs[rng.integers(len(view.gate_inputs))], n, rng)
+    if not len(points.gate_inputs):
+        return at_random(points, n, rng)
+    return _slices(points.gate_inputs[rng.integers(len(points.gate_inputs))], n, rng)
 
 
-def by_target(view: View, n: int, rng: np.random.Generator) -> np.ndarray:
+def by_target(points: Points, n: int, rng: np.random.Generator) -> np.ndarray:
     """Clusters of the target, with a say of random size for the inputs."""
-    say = rng.uniform(0, 1.5) / np.sqrt(len(view.design))
-    return _clusters(np.concatenate([say * view.design[1:], _standardized(view.y)]), n, rng)
+    say = rng.uniform(0, 1.5) / np.sqrt(len(points.design))
+    return _clusters(np.concatenate([say * points.design[1:], _standardized(points.y)]), n, rng)
 
 
-def by_residual(view: View, n: int, rng: np.random.Generator) -> np.ndarray:
+def by_residual(points: Points, n: int, rng: np.random.Generator) -> np.ndarray:
     """Layers above and below one plane."""
-    return _slices(rng.normal(size=len(view.y)) @ _residuals(view, view), n, rng)
+    return _slices(rng.normal(size=len(points.y)) @ _residuals(points, points), n, rng)
 
 
-def by_noise(view: View, n: int, rng: np.random.Generator) -> np.ndarray:
+def by_noise(points: Points, n: int, rng: np.random.Generator) -> np.ndarray:
     """Rows near one plane, and rows far from it."""
-    return _slices((_residuals(view, view) ** 2).sum(axis=0), n, rng)
+    return _slices((_residuals(points, points) ** 2).sum(axis=0), n, rng)
 
 
-def by_planes(view: View, n: int, rng: np.random.Generator) -> np.ndarray:
+def by_planes(points: Points, n: int, rng: np.random.Generator) -> np.ndarray:
     """The nearest of some planes, each through a handful of rows."""
-    p, u = view.design.shape
-    handfuls = (view.take(rng.integers(u, size=p + 1)) for _ in range(n))
-    distances = [(_residuals(view, few) ** 2).sum(axis=0) for few in handfuls]
+    p, u = points.design.shape
+    handfuls = (points.take(rng.integers(u, size=p + 1)) for _ in range(n))
+    distances = [(_residuals(points, few) ** 2).sum(axis=0) for few in handfuls]
     return np.asarray(np.argmin(distances, axis=0))
 
 
-def at_random(view: View, n: int, rng: np.random.Generator) -> np.ndarray:
-    return rng.integers(0, n, view.y.shape[1:])
+def at_random(points: Points, n: int, rng: np.random.Generator) -> np.ndarray:
+    return rng.integers(0, n, points.y.shape[1:])
 
 
 SPLITTERS: tuple[Splitter, ...] = (
@@ -94,16 +90,20 @@ SPLITTERS: tuple[Splitter, ...] = (
 )
 
 
-def deal(tree: Tree, view: View, splitter: Splitter | None, rng: np.random.Generator) -> np.ndarray:
+def assign(
+    tree: Tree, points: Points, splitter: Splitter | None, rng: np.random.Generator
+) -> np.ndarray:
     """Each unit's leaf, from a split at every gate. With no `splitter`, each gate draws its own."""
-    leaves = np.zeros(view.y.shape[1], int)
+    leaves = np.zeros(points.y.shape[1], int)
     if not tree.children or len(leaves) < 2:
         return leaves
     split = splitter or SPLITTERS[rng.integers(len(SPLITTERS))]
-    parts, first = split(view, len(tree.children), rng), 0
+    parts, first = split(points, len(tree.children), rng), 0
     for part, child in enumerate(tree.children):
         units = np.flatnonzero(parts == part)
-        leaves[units] = first + (deal(child, view.take(units), splitter, rng) if child.depth else 0)
+        leaves[units] = first + (
+            assign(child, points.take(units), splitter, rng) if child.depth else 0
+        )
         first += child.n_leaves
     return leaves
 
@@ -118,10 +118,10 @@ def leaky(assignment: np.ndarray) -> np.ndarray:
     return padded / padded.sum(axis=0)
 
 
-def varied(tree: Tree, view: View, n_starts: int, rng: np.random.Generator) -> np.ndarray:
+def varied(tree: Tree, points: Points, n_starts: int, rng: np.random.Generator) -> np.ndarray:
     """Assignments (K, S, u) by each splitter in turn, and in a deep tree by mixtures of them."""
     turns = [*SPLITTERS, *[None] * (len(SPLITTERS) * (tree.depth > 1))]
-    leaves = [deal(tree, view, turns[i % len(turns)], rng) for i in range(n_starts)]
+    leaves = [assign(tree, points, turns[i % len(turns)], rng) for i in range(n_starts)]
     return one_hot(np.array(leaves), tree.n_leaves)
 
 
@@ -157,10 +157,10 @@ def _slices(values: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
     return parts
 
 
-def _residuals(view: View, fitted_to: View) -> np.ndarray:
+def _residuals(points: Points, fitted_to: Points) -> np.ndarray:
     X = fitted_to.design
     coefficients = np.linalg.solve(X @ X.T + 1e-3 * np.eye(len(X)), X @ fitted_to.y.T)
-    return view.y - coefficients.T @ view.design
+    return points.y - coefficients.T @ points.design
 
 
 def _standardized(values: np.ndarray) -> np.ndarray:

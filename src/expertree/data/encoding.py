@@ -1,0 +1,201 @@
+"""From a table's columns to the features that a model sees."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from expertree.data.profile import Profile
+from expertree.data.schema import UNSEEN, Column, Schema
+from expertree.data.support import weighted_moments
+from expertree.limits import check_limit
+
+Style = Literal["raw", "standard", "robust"]
+"""How numbers are scaled: not at all, to mean 0 and variance 1, or that with their tails tamed.
+
+"standard" is for linear models, and leaves out each category's first level as the reference.
+"""
+
+STRAIGHT_RANGE = 3.0
+"""In the robust style, a feature grows only as a logarithm past this many standard deviations."""
+
+YEAR, WEEK, DAY = 365.2425, 7.0, 1.0
+WEEKDAYS = ["Thursday", "Friday", "Saturday", "Sunday", "Monday", "Tuesday", "Wednesday"]
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One input of the model: a rule that is applied to one column, modulo `period` if given."""
+
+    name: str
+    column: int
+    rule: Literal["value", "rank", "sine", "cosine", "level", "gap"] = "value"
+    period: float | None = None
+    level: int = 0
+    knots: tuple[tuple[float, ...], ...] = ()  # For "rank": values, and the share of rows below.
+
+    def __post_init__(self) -> None:
+        if self.period not in (None, DAY, WEEK, YEAR) or not np.isfinite(self.knots).all():
+            raise ValueError(f"The feature {self.name!r} has an impossible rule.")
+
+    def of(self, cells: np.ndarray) -> np.ndarray:
+        """The feature before scaling. It is NaN where the cell says nothing about it."""
+        if self.period is not None:
+            cells = cells % self.period
+            if self.rule in ("sine", "cosine"):
+                wave = np.sin if self.rule == "sine" else np.cos
+                return wave(2 * np.pi / self.period * cells)
+        if self.rule == "level":
+            return np.where(cells > UNSEEN, np.floor(cells) == self.level, np.nan)
+        if self.rule == "rank":
+            return np.interp(cells, self.knots[0], self.knots[1])
+        return np.isnan(cells) if self.rule == "gap" else cells
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Each feature is (its rule's value − center) / spread. Gaps get the training mean, `fill`."""
+
+    schema: Schema
+    style: Style
+    features: tuple[Feature, ...]
+    n_continuous: int  # The leading features, which take more than two values.
+    fill: np.ndarray  # (features,)
+    center: np.ndarray  # (features,)
+    spread: np.ndarray  # (features,)
+    low: np.ndarray  # (columns,) the training range
+    high: np.ndarray  # (columns,)
+
+    @staticmethod
+    def fit(profile: Profile, style: Style) -> "Encoder":
+        """Choose and scale the features of a dataset."""
+        schema, sample, weight = profile.schema, profile.values, profile.weight
+        low, high, has_gaps = profile.low, profile.high, profile.has_gaps
+        features: list[Feature] = []
+        for j, column in enumerate(schema.columns):
+            features += _features_of(column, j, sample[:, j], style)
+            if has_gaps[j] and not np.isnan(low[j]):
+                features.append(Feature(f"{column.name} is missing", j, "gap"))
+        check_limit("columns", len(features), " after encoding the categories")
+
+        continuous: list[tuple[Feature, float, float, float]] = []
+        others: list[tuple[Feature, float, float, float]] = []
+        for feature in features:
+            raw = feature.of(sample[:, feature.column]).astype(float)
+            mean, deviation = weighted_moments(raw, weight)
+            is_continuous = style == "robust" and _takes_three_values(raw)
+            if style == "robust" and not is_continuous and deviation > 0:
+                deviation = float(np.nanmax(raw) - np.nanmin(raw)) / 2  # Rare flags stay small.
+            scaling = (0.0, 1.0) if style == "raw" else (mean, deviation or abs(mean) or 1.0)
+            (continuous if is_continuous else others).append((feature, mean, *scaling))
+        chosen = continuous + others
+        if not chosen:
+            raise ValueError("No column of X has a value that occurs twice, so none can be used.")
+        fill, center, spread = np.array([row[1:] for row in chosen]).T
+        ordered = tuple(row[0] for row in chosen)
+        return Encoder(schema, style, ordered, len(continuous), fill, center, spread, low, high)
+
+    def transform(self, values: np.ndarray) -> np.ndarray:
+        """The features (rows, features), in float64."""
+        if self._is_columnwise:
+            features = values - self.center
+        else:
+            features = np.empty((len(values), len(self.features)), order="F")
+            values = np.asfortranarray(values, float)
+            for j, feature in enumerate(self.features):
+                features[:, j] = feature.of(values[:, feature.column])
+            features -= self.center
+        gaps = np.isnan(features)
+        if gaps.any():
+            np.copyto(features, self.fill - self.center, where=gaps)
+        features /= self.spread
+        if self.style == "robust":
+            far = np.abs(features) > STRAIGHT_RANGE
+            excess = np.minimum(np.abs(features[far]) - STRAIGHT_RANGE, 1e3)
+            features[far] = np.copysign(STRAIGHT_RANGE + np.log1p(excess), features[far])
+        return features
+
+    def inputs_of(self, columns: Iterable[str | int] | str | int | None) -> tuple[int, ...] | None:
+        """The positions of the features that come from the given columns. None stays None."""
+        if columns is None:
+            return None
+        is_several = isinstance(columns, Iterable) and not isinstance(columns, str)
+        wanted = self.schema.positions_of(list(columns) if is_several else [columns])  # type: ignore[arg-type, list-item]
+        return tuple(j for j, feature in enumerate(self.features) if feature.column in wanted)
+
+    def outside_range(self, values: np.ndarray) -> np.ndarray:
+        """(rows, columns): whether a cell is beyond the training range, or an unknown level."""
+        is_category = np.array([column.kind == "category" for column in self.schema.columns])
+        # A column that held only gaps has NaN for its range, so no value lies within it.
+        is_within = (self.low <= values) & (values <= self.high)
+        return ~(is_within | np.isnan(values)) | (is_category & (values == UNSEEN))
+
+    def average_row(self) -> np.ndarray:
+        """Each column's training mean. An unknown label stands for the mean of all labels."""
+        row = np.full(len(self.low), float(UNSEEN))
+        for feature, fill in zip(self.features, self.fill, strict=True):
+            if feature.rule == "value" and feature.period is None:
+                row[feature.column] = fill
+        return row
+
+    @cached_property
+    def _is_columnwise(self) -> bool:
+        plain = [Feature("", j) for j in range(len(self.schema.columns))]
+        return [replace(feature, name="") for feature in self.features] == plain
+
+
+def _takes_three_values(raw: np.ndarray) -> bool:
+    return bool(((raw > np.fmin.reduce(raw)) & (raw < np.fmax.reduce(raw))).any())
+
+
+def _features_of(column: Column, j: int, cells: np.ndarray, style: Style) -> Iterator[Feature]:
+    name, cells = column.name, cells[~np.isnan(cells)]
+    if column.kind == "category":
+        first = style == "standard" or (len(column.levels) == 2 and UNSEEN not in cells)
+        for code, level in list(enumerate(column.levels))[first:]:
+            yield Feature(f"{name}={level}", j, "level", level=code)
+        return
+    yield Feature(name, j)
+    if column.kind == "number" and style == "robust" and (knots := _rank_knots(cells)):
+        yield Feature(f"rank of {name}", j, "rank", knots=knots)
+    if column.kind == "time":
+        yield from _waves(name, j, "day", DAY)
+    if column.kind == "date" and len(cells):
+        yield from _calendar_features(name, j, cells, style)
+
+
+def _calendar_features(name: str, j: int, days: np.ndarray, style: Style) -> Iterator[Feature]:
+    """The cycles that the dates go through more than once."""
+    span = np.ptp(days)
+    if span > 1.5 * YEAR:
+        yield from _waves(name, j, "year", YEAR)
+    weekdays = np.unique(days % WEEK // DAY).astype(int).tolist()
+    if span > 1.5 * WEEK and len(weekdays) > 1 and np.diff(np.unique(days)).min() < WEEK:
+        for day in weekdays[style == "standard" :]:
+            yield Feature(f"{name} is a {WEEKDAYS[day]}", j, "level", WEEK, day)
+    if span > 1.5 * DAY and np.ptp(days % DAY) > 0:
+        yield from _waves(name, j, "day", DAY)
+        if style == "robust":
+            yield Feature(f"{name}: time of day", j, period=DAY)
+
+
+def _waves(name: str, j: int, cycle: str, period: float) -> Iterator[Feature]:
+    yield Feature(f"{name}: sine of the time of {cycle}", j, "sine", period)
+    yield Feature(f"{name}: cosine of the time of {cycle}", j, "cosine", period)
+
+
+def _rank_knots(cells: np.ndarray, n_knots: int = 33) -> tuple[tuple[float, ...], ...]:
+    """Knots of the rank transform, for a column whose long tail squeezes most values together."""
+    values, counts = np.unique(cells, return_counts=True)
+    if len(values) < 8:
+        return ()
+    room = np.sqrt(counts)  # A value that most rows share must leave room for the others.
+    ranks = (room.cumsum() - room / 2) / room.sum()
+    unit = (values - values[0]) / (values[-1] - values[0])
+    covariance = np.cov(unit, ranks, aweights=room)
+    if covariance[0, 1] > 0.85 * np.sqrt(covariance[0, 0] * covariance[1, 1]):
+        return ()
+    kept = np.unique(np.searchsorted(ranks, np.linspace(0, ranks[-1], n_knots)))
+    return tuple(values[kept].tolist()), tuple(ranks[kept].tolist())

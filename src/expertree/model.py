@@ -1,0 +1,189 @@
+"""`Model`: all that a fitted HME needs in order to predict."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from expertree.core import summaries
+from expertree.core.arrays import map_arrays
+from expertree.core.ensemble import (
+    Calibration,
+    Components,
+    Ensemble,
+    TreeFunction,
+    calibrated,
+    components,
+    pooled_components,
+)
+from expertree.core.families import LOG, Family, Response
+from expertree.core.mixture import Batch, posterior
+from expertree.data.dataset import Dataset, Partition
+from expertree.data.encoding import Encoder
+from expertree.data.extras import EXTRAS
+from expertree.data.tables import ColumnLike, TableLike
+from expertree.data.targets import ClassTarget, Target, class_codes
+from expertree.distribution import ClassDistribution, Distribution
+from expertree.engine.prediction import Compute, in_blocks
+from expertree.engine.rows import Encoded, Rows, concatenate
+
+WIDEST_LOG_OFFSET = 40.0
+"""Offsets that span more than this under a log link would be exposures 1e17 times apart."""
+
+
+@dataclass(frozen=True)
+class Model:
+    """An encoder and a target, the trees between them, and their calibration.
+
+    Before a solver has filled in `trees`, it serves to prepare that solver's rows. `extras` holds
+    those that came with the training rows, each with the column it came from, or None for an
+    array. `file_format` says how the training file was written, for `read_table`.
+    """
+
+    encoder: Encoder
+    target: Target
+    family: Family  # In the model's units, as all trees have it.
+    extras: Mapping[str, str | None]
+    trees: Ensemble = ()
+    calibration: Calibration = field(default_factory=Calibration)
+    file_format: Mapping[str, Any] = field(default_factory=dict)
+    owner: str = "the model"  # What messages call it.
+
+    def __post_init__(self) -> None:
+        weights = [tree.weight for tree in self.trees]
+        if weights and (abs(sum(weights) - 1) > 1e-5 or min(weights) <= 0):
+            raise ValueError("its members' weights do not sum to 1")
+        if not 0 < self.calibration.contraction <= 1:
+            raise ValueError("its contraction is not between 0 and 1")
+        if not (self.encoder.spread > 0).all():
+            raise ValueError("its scalings are not all positive")
+
+    def components(self, columns: Batch, of_tree: TreeFunction = components) -> Components:
+        """p(y|x), from the values of the user's columns. Every prediction goes through here."""
+        features = columns._replace(X=self.encoder.transform(columns.X.T).T)
+        return calibrated(pooled_components(self.trees, features, of_tree), self.calibration)
+
+    def mixtures(self, rows: Rows, compute: Compute) -> Components:
+        """`components` of any number of rows."""
+        return in_blocks(self.components, self.trees, rows, compute)
+
+    def mean(self, rows: Rows, compute: Compute) -> np.ndarray:
+        """Each row's mean in the user's units, or its class probabilities."""
+
+        def of_block(columns: Batch, of_tree: TreeFunction) -> np.ndarray:
+            return summaries.mean(self.family, self.components(columns, of_tree))
+
+        return self.target.decode(in_blocks(of_block, self.trees, rows, compute).T)
+
+    def distribution(self, rows: Rows, compute: Compute) -> Distribution | ClassDistribution:
+        kind = ClassDistribution if isinstance(self.target, ClassTarget) else Distribution
+        sizes = [tree.architecture.tree.n_leaves for tree in self.trees]
+        return kind(self.family, self.mixtures(rows, compute), self.target, sizes, compute.n_jobs)
+
+    def posterior(self, rows: Rows, compute: Compute) -> np.ndarray:
+        """H (K, m) of the representative tree, given each row's target or those of its group."""
+        log_prior, z, s, known = self.representative.mixtures(rows, compute)
+        log_density = self.family.given(known).log_density(z, s, rows.Y.T)
+        if rows.group is not None:
+            codes = np.unique(rows.group, return_inverse=True)[1]
+            log_density = np.array([np.bincount(codes, own)[codes] for own in log_density])
+        return posterior(log_prior, log_density)[1]
+
+    @cached_property
+    def representative(self) -> "Model":
+        """The first tree alone, whose experts stand for those of an ensemble."""
+        return replace(self, trees=(self.trees[0]._replace(weight=1.0),), calibration=Calibration())
+
+    def dataset(
+        self,
+        X: TableLike | Dataset,
+        y: ColumnLike,
+        given: Mapping[str, ColumnLike],
+        needs: Collection[str] | None = None,
+    ) -> Dataset:
+        """New rows. An extra that the fit took from a column of X is taken from there again.
+
+        It is an error to lack one that the fit had and that `needs` names. By default those are
+        the ones that change a prediction, but a prediction without trials is for one trial.
+        """
+        if isinstance(X, Dataset):
+            return X
+        extras = dict(given)
+        for name, column in self.extras.items():
+            changes_prediction = EXTRAS[name].prediction
+            if needs is None:
+                is_needed = changes_prediction and (name != "trials" or y is not None)
+            else:
+                is_needed = name in needs
+            if extras.get(name) is not None or not (is_needed or changes_prediction):
+                continue
+            if column is not None and (is_needed or _has_column(X, column)):
+                extras[name] = column
+            elif is_needed:
+                raise ValueError(
+                    f"The model was fitted with {name}, so pass that too, as {name}=. In a "
+                    "search, turn on scikit-learn's metadata routing, or keep an exposure in X "
+                    "and name its column: exposure='years'."
+                )
+        return Dataset.of(X, y, **extras)
+
+    def rows(self, partition: Partition, strict: bool = True) -> Rows:
+        """X as the values of its columns, and the rest in the model's units.
+
+        If `strict`, a target that the family cannot produce is an error.
+        """
+        X, extras = partition.values(self.encoder.schema, self.owner), partition.extras
+        if partition.y is None and not extras:
+            return Rows(X)
+        y = None if partition.y is None else self.target.encode(partition.y, partition.target_names)
+        response = Response(y, extras["trials"][:, None] if "trials" in extras else None)
+        weight = extras.get("sample_weight")
+        counted = slice(None) if weight is None or weight.all() else weight > 0
+        checked = response if strict else response._replace(value=None)
+        self.family.check_response(map_arrays(lambda array: array[counted].T, checked))
+        return Rows(X, response, weight, self._offset(extras), extras.get("groups"))
+
+    def all_rows(self, dataset: Dataset, strict: bool = True) -> Rows:
+        return concatenate(list(dataset.map(partial(self.rows, strict=strict))))
+
+    def observed(self, rows: Rows) -> np.ndarray:
+        """The rows' targets as the user gave them."""
+        decoded = self.target.decode(rows.Y, within_bounds=False)
+        return (
+            self.target.classes[decoded.argmax(1)]
+            if isinstance(self.target, ClassTarget)
+            else decoded
+        )
+
+    def encoded(self, rows: Rows, class_weights: np.ndarray | None = None) -> Rows:
+        """The same rows for a solver: X gives features as it is read, and classes are weighted."""
+        features = Encoded(rows.X, self.encoder.transform, len(self.encoder.features))
+        if class_weights is not None:
+            rows = rows._replace(weight=rows.weights * class_weights[class_codes(rows.Y)])
+        return rows._replace(X=features)  # type: ignore[arg-type]
+
+    def _offset(self, extras: Mapping[str, np.ndarray]) -> np.ndarray | None:
+        """An exposure multiplies the mean, so under a log link it is an offset of its log."""
+        offset, has_log_link = extras.get("offset"), self.family.link is LOG
+        if offset is not None and has_log_link and np.ptp(offset) > WIDEST_LOG_OFFSET:
+            raise ValueError(
+                f"offset runs from {offset.min():g} to {offset.max():g}, but it is added to the "
+                "log of the mean. If it is an amount of time or of units, give it as exposure."
+            )
+        if "exposure" in extras:
+            if not has_log_link:
+                raise ValueError(
+                    "exposure multiplies the mean, so it needs a family with a log link, such as "
+                    f"'poisson' or 'gamma', and not the {self.family.name} family."
+                )
+            offset = np.log(extras["exposure"]) + (0 if offset is None else offset)
+        return None if offset is None else offset[:, None] / self.target.spread
+
+
+def _has_column(X: Any, name: str) -> bool:
+    """Where only reading X would tell, it is taken to have it."""
+    if hasattr(type(X), "collect_schema"):
+        return name in X.collect_schema()
+    return name in X.columns if hasattr(type(X), "columns") else np.ndim(X) == 0

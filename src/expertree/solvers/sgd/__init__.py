@@ -1,0 +1,1 @@
+"""Training by backpropagation: one mini-batch loop, its stopping rules, and ensembles."""

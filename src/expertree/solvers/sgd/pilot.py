@@ -1,0 +1,54 @@
+"""Pilot runs: short runs of one tree that show what a table needs before the ensemble trains."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from expertree.engine.prediction import predict_mean
+from expertree.solvers.sgd.ensemble import EnsembleRun, Job
+from expertree.solvers.sgd.recipe import Recipe
+from expertree.solvers.sgd.roughness import detail_frequencies
+
+PILOT_STEPS = 2000
+"""Enough to learn the smooth part of a table, and a small share of the ensemble's work."""
+
+RESIDUAL_ROWS = 30_000
+
+
+def planned_runs(recipe: Recipe, job: Job) -> Iterator[EnsembleRun]:
+    """The pilot runs, and last the ensemble. The caller trains each before it asks for the next.
+
+    The first is smooth. If its residuals show fine detail along some inputs, a second tries fast
+    waves there. How soon the better of the two overfits sets the weight decay.
+    """
+    if recipe.is_tuned and job.early_stopping and job.folds:
+        yield (best := _pilot(recipe, job))
+        if not recipe.has_few_rows and any(detail := _detail(best, job)):
+            yield (other := _pilot(replace(recipe, detail=detail), job))
+            best = min(best, other, key=lambda run: run.stopping.best_score)
+        recipe = replace(recipe, detail=best.recipe.detail, weight_decay=_weight_decay(best))
+    yield EnsembleRun(recipe, job, recipe.n_members)
+
+
+def _pilot(recipe: Recipe, job: Job) -> EnsembleRun:
+    now = time.monotonic()
+    short = replace(recipe, max_steps=min(recipe.max_steps, PILOT_STEPS))
+    return EnsembleRun(short, replace(job, deadline=now + (job.deadline - now) / 8), 1)
+
+
+def _detail(pilot: EnsembleRun, job: Job) -> tuple[float, ...]:
+    index = pilot.validation.folds[0].train
+    sample = job.rows.take(index[:: 1 + len(index) // RESIDUAL_ROWS])
+    residuals = sample.Y - predict_mean(pilot.best_members(), sample, job.compute).T
+    residuals *= np.sqrt(sample.weights)[:, None]
+    return detail_frequencies(sample.X[:, : pilot.recipe.n_embedded or 0], residuals)
+
+
+def _weight_decay(pilot: EnsembleRun) -> float:
+    """The decay under which weights would fade about as soon as the pilot began to overfit."""
+    least, steps = (0.25, 150) if pilot.recipe.has_few_rows else (0.1, 500)
+    if not pilot.stopping.has_overfitted:
+        return least
+    return float(np.clip(steps / max(pilot.stopping.best_step, 1), least, 1.0))

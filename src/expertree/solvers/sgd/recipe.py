@@ -1,0 +1,127 @@
+"""The default neural model: its settings for a table of a given size, and its starting point."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from expertree.core.arrays import map_arrays
+from expertree.core.families import Family
+from expertree.core.initialize import random_embedding, random_params, shift_scores
+from expertree.core.mixture import Architecture, Bounds, Params
+from expertree.core.objectives import Objective
+from expertree.data import support
+from expertree.engine.rows import Rows
+from expertree.solvers.sgd import optimizers
+from expertree.solvers.sgd.minibatch import Batches, Trainer, dropout_noise
+from expertree.solvers.sgd.optimizers import Settings
+from expertree.solvers.sgd.steps import Method, State
+
+FEW_ROWS = 2_000
+"""Below this, held-out rows are too few to tell which inputs need fast waves."""
+
+SMOOTH, VARIED = (0.1, 0.3, 0.05, 0.2), (0.03, 0.1, 0.3, 1.0)
+"""Cycles per standard deviation at which members' embeddings start, on many rows and on few."""
+
+MAX_EMBEDDED = 256
+"""With more numeric columns than this, their waves would cost more than the experts."""
+
+UNBOUNDED = 1e4
+OPTIMIZERS = {"auto": optimizers.tuned, "adam": optimizers.adam, "sgd": optimizers.sgd}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that says how each member is built and trained."""
+
+    model: Architecture
+    objective: Objective
+    expert_layers: tuple[int, ...]
+    gate_layers: tuple[int, ...]
+    n_embedded: int | None  # None is no embedding, and 0 only a scale for each input.
+    bounds: Bounds | None
+    optimizer: str
+    learning_rate: float
+    batch_size: int
+    dropout: float
+    max_steps: int
+    has_few_rows: bool
+    n_members: int
+    weight_decay: float = 0.15
+    detail: tuple[float, ...] = ()  # For each embedded input, its highest frequency, or 0.
+
+    @property
+    def is_tuned(self) -> bool:
+        return self.optimizer == "auto"
+
+    def trainer(
+        self,
+        model: Architecture,
+        start: Params | State,
+        rows: Rows,
+        index: np.ndarray,
+        rng: np.random.Generator,
+        device: str,
+    ) -> Trainer:
+        """A tree, ready to train on the rows at `index`."""
+        method = Method(model, self.objective, OPTIMIZERS[self.optimizer], averaged=self.is_tuned)
+        settings = Settings()
+        if self.is_tuned:
+            settings = Settings(beta_2=0.95, weight_decay=self.weight_decay, average_span=0.1)
+        batches = Batches(index, self.batch_size, rng, seamless=self.is_tuned)
+        params = start.params if isinstance(start, State) else start
+        noise = dropout_noise(self.dropout, params, batches.size, rng)
+        return Trainer(method, start, settings, rows, batches, device, noise)
+
+    def start(self, rows: Rows, index: np.ndarray, member: int, rng: np.random.Generator) -> Params:
+        """Random parameters whose experts are spread over the targets of the given rows."""
+        model, embedding, n_inputs = self.model, None, rows.X.shape[1]
+        if self.n_embedded is not None:
+            frequency = (VARIED if self.has_few_rows else SMOOTH)[member % 4]
+            embedding = random_embedding(
+                n_inputs, self.n_embedded, frequency, rng, detail=self.detail
+            )
+            # Nothing trains the weights of a constant input, so a new value must not reach them.
+            embedding.scale[~rows.take(slice(2**24 // n_inputs), np.float32).X.any(axis=0)] = 0
+        params = random_params(
+            model, n_inputs, self.expert_layers, self.gate_layers, rng, embedding
+        )
+        z, s = model.family.start(rows.Y[index].T)
+        if rows.offset is not None:
+            z = z - rows.offset[index].mean()
+        K, q = model.tree.n_leaves, len(z)
+        width = np.exp(s[:q]) if model.family.standardized else 0.5
+        places = rng.permuted(np.tile(np.linspace(-1, 1, K + 2)[1:-1], (q, 1)), axis=1).T
+        params = shift_scores(model, params, (z + width * places)[:, :, None], s[:, None])
+        params = params._replace(bounds=self.bounds)
+        return map_arrays(lambda array: array.astype(np.float32), params)
+
+
+def dispersion_bounds(family: Family, Y: np.ndarray, is_whole: bool) -> Bounds | None:
+    """No density exceeds 1 / (the resolution of y), and no expert is much wider than all of y.
+
+    The start of a stream, which is not `is_whole`, does not show the resolution.
+    """
+    if not family.n_dispersion:
+        return None
+    steps = np.array([support.resolution(column) * is_whole for column in Y.T])
+    least, overall = steps / math.sqrt(2 * math.pi), family.start(Y.T)[1][: len(steps)]
+    if family.standardized:
+        least = np.maximum(least, 1e-5 * np.exp(overall))
+        most = np.log(np.maximum(np.ptp(Y, axis=0), 4 * np.exp(overall)))
+    else:  # The spread is relative to y.
+        least = np.maximum(0 if family.discrete else least / np.median(np.abs(Y), axis=0), 1e-3)
+        most = np.maximum(overall, 0) + 1
+    floor, cap = np.full((2, family.n_dispersion, 1), UNBOUNDED) * [[[-1]], [[1]]]
+    floor[: len(steps), 0], cap[: len(steps), 0] = np.log(least), most
+    return Bounds(floor, cap)
+
+
+def default_batch_size(n_rows: int) -> int:
+    return 64 if n_rows < FEW_ROWS else 128 if n_rows < 8_000 else 256
+
+
+def default_steps(n_rows: int, batch_size: int) -> int:
+    """The most steps that early stopping may use: hundreds of epochs, down to 5 on huge tables."""
+    epoch = n_rows / batch_size
+    return math.ceil(max(min(3_000 + 60 * epoch, 20_000), 5 * epoch))

@@ -1,0 +1,152 @@
+"""Stopping rules for the mini-batch driver."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from expertree.solvers.sgd.minibatch import Trainer
+from expertree.solvers.sgd.steps import State
+
+MAX_RETRIES = 4
+"""A tree that diverges at a sixteenth of the rate will not be saved by a lower one."""
+
+WARM_UP_STEPS = 32
+"""A fresh optimiser's first steps are large, so the rate rises over this many."""
+
+MIN_PATIENCE, PATIENCE = 250, 0.6
+"""The steps to wait for a better score: at least so many, or this share of those that led to it."""
+
+
+@dataclass
+class OneRound:
+    """Take the given steps and stop."""
+
+    rates: np.ndarray
+    progress: float = 0.0
+
+    def next_rates(self, trainers: Sequence[Trainer]) -> np.ndarray | None:
+        if not self.progress:
+            self.progress = 1.0
+            return self.rates
+        if any(trainer.has_diverged() for trainer in trainers):
+            raise ValueError("Training diverged on these rows, so the model was left as it was.")
+        return None
+
+
+@dataclass
+class Annealing:
+    """Hold the rate while the held-out score improves, then go back to the best and cool down.
+
+    The cool-down is as long as the run up to it, and takes the rate to 0 in a straight line.
+    The best state is kept throughout. Without `score`, the last is the best. Without `anneal`,
+    the rate is constant. A round in which a tree diverges is taken again at half the rate.
+    """
+
+    rate: float
+    max_steps: int
+    score: Callable[[Sequence[Trainer]], float] | None = None
+    anneal: bool = True
+    deadline: float = math.inf  # On the clock of time.monotonic.
+    longest_round: int = 2048
+
+    step: int = 0
+    best_step: int = 0
+    best_score: float = math.inf
+    best_states: list[State] = field(default_factory=list)
+    curve: list[tuple[int, float, float]] = field(default_factory=list)  # Step, loss, score.
+    cooling: tuple[int, int] | None = None  # The first and the last step of the cool-down.
+    retries: int = 0
+    was_hurried: bool = False  # Whether the deadline cut training short.
+    last_states: list[State] = field(default_factory=list)  # From before the running round.
+    round: int = 0  # Its number of steps.
+    _round_began: float = field(default_factory=time.monotonic)
+    _step_seconds: float = 0.0
+
+    @property
+    def progress(self) -> float:
+        return self.step / (self.cooling[1] if self.cooling else self.max_steps)
+
+    @property
+    def has_overfitted(self) -> bool:
+        """Whether the score was at its best well before the end of the full rate."""
+        return self.cooling is not None and self.cooling[0] < self._last_warm_step
+
+    def next_rates(self, trainers: Sequence[Trainer]) -> np.ndarray | None:
+        if self.round and any(trainer.has_diverged() for trainer in trainers):
+            self._retry(trainers)
+        else:
+            self._judge(trainers)
+        affordable = self._affordable_steps()
+        if self.cooling is None and affordable <= (self.step / 2 if self.anneal else 0):
+            self.was_hurried = True
+        if self.cooling is None and (self.was_hurried or self._has_stalled()):
+            if not self.anneal:
+                return None
+            if self.step > 1.2 * self.best_step:
+                self._restore(trainers, self.best_states)
+                self.step = self.best_step
+            length = min(max(self.step, 32), self.max_steps - self.step, affordable)
+            self.cooling = self.step, self.step + int(length)
+        end = self.cooling[1] if self.cooling else self._last_warm_step
+        if self.step >= end or affordable < 1:
+            return None
+
+        self.last_states = [trainer.state for trainer in trainers]
+        length = max(16, self.step // 6) if self.score else max(256, self.step // 6)
+        if self.deadline < math.inf:
+            length = math.ceil(min(length, max(16, self.step), affordable / 3))
+        self.round = min(length, self.longest_round, end - self.step)
+        self._round_began = time.monotonic()
+        steps = self.step + np.arange(self.round)
+        if not self.anneal:
+            return np.full(len(steps), self.rate)
+        cooled = (end - steps) / (end - self.cooling[0]) if self.cooling else 1
+        return (
+            self.rate
+            * np.minimum(1, (steps + 1) / min(WARM_UP_STEPS, 1 + self.max_steps / 10))
+            * cooled
+        )
+
+    @property
+    def _last_warm_step(self) -> int:
+        return math.ceil(self.max_steps / 2) if self.anneal else self.max_steps
+
+    def _judge(self, trainers: Sequence[Trainer]) -> None:
+        self.step += self.round
+        loss = float(np.mean([one.mean_losses() for one in trainers])) if self.round else math.nan
+        score = self.score(trainers) if self.score else math.nan
+        self.curve.append((self.step, loss, score))
+        if self.score is None or score < self.best_score or not self.best_states:
+            self.best_step, self.best_score = self.step, score
+            self.best_states = [trainer.state for trainer in trainers]
+
+    def _has_stalled(self) -> bool:
+        is_patient = self.step - self.best_step < max(MIN_PATIENCE, PATIENCE * self.best_step)
+        return self.step >= self._last_warm_step or not is_patient
+
+    def _affordable_steps(self) -> float:
+        """How many more steps fit before the deadline, at the last round's pace."""
+        now = time.monotonic()
+        if len(self.curve) > 2:  # The first round is mostly compiling.
+            self._step_seconds = (now - self._round_began) / self.round
+        if not self.round:
+            return math.inf
+        return max(0.0, self.deadline - now) / max(self._step_seconds, 1e-6)
+
+    def _retry(self, trainers: Sequence[Trainer]) -> None:
+        self.retries += 1
+        if self.retries > MAX_RETRIES:
+            raise ValueError(
+                f"Training diverged, even at a learning rate of {self.rate:.3g}. Lower "
+                "learning_rate, or let the estimator scale the data (preprocess=True)."
+            )
+        self._restore(trainers, self.last_states)
+        self.rate /= 2
+
+    @staticmethod
+    def _restore(trainers: Sequence[Trainer], states: Sequence[State]) -> None:
+        for trainer, state in zip(trainers, states, strict=True):
+            trainer.state = state

@@ -1,0 +1,155 @@
+"""Format 2: every field that the file of a fitted HME holds.
+
+The keys below are the format. To change one, raise the version and add a migration.
+"""
+
+from typing import Any
+
+from expertree.core.embedding import Embedding
+from expertree.core.ensemble import Calibration, Member
+from expertree.core.layers import Dense
+from expertree.core.linear.layout import Layout
+from expertree.core.linear.prior import Baseline, Prior
+from expertree.core.mixture import Architecture, Bounds, Params
+from expertree.data.encoding import Encoder, Feature
+from expertree.data.schema import Column, Schema
+from expertree.data.targets import ClassTarget, NumericTarget, Target
+from expertree.model import Model
+from expertree.solvers.em.growth import Step
+from expertree.solvers.em.iteration import Memory
+from expertree.solvers.em.online import Stream
+from expertree.solvers.em.result import Criteria, LinearFit, SolverState
+from expertree.solvers.em.uncertainty import Uncertainty
+from expertree.solvers.sgd.fit import NeuralFit
+from expertree.store.codecs import (
+    ARRAY,
+    FAMILY,
+    FINITE,
+    FLAG,
+    NUMBER,
+    TEXT,
+    TREE,
+    VALUE,
+    WHOLE,
+    Codec,
+    optional,
+    record,
+    sequence,
+)
+
+TEXTS, POSITIONS = sequence(TEXT), sequence(WHOLE)
+
+COLUMN = record(Column, name=TEXT, kind=TEXT, levels=TEXTS)
+FEATURE = record(
+    Feature,
+    name=TEXT,
+    column=WHOLE,
+    rule=TEXT,
+    period=optional(NUMBER),
+    level=WHOLE,
+    knots=sequence(sequence(NUMBER)),
+)
+ENCODER = record(
+    Encoder,
+    schema=record(Schema, columns=sequence(COLUMN), labels=TEXTS),
+    style=TEXT,
+    features=sequence(FEATURE),
+    n_continuous=WHOLE,
+    fill=FINITE,
+    center=FINITE,
+    spread=FINITE,
+    low=ARRAY,
+    high=ARRAY,
+)
+
+CLASSES = record(ClassTarget, names=TEXTS, classes=VALUE)
+NUMBERS = record(
+    NumericTarget,
+    names=TEXTS,
+    is_flat=FLAG,
+    center=FINITE,
+    spread=FINITE,
+    low=optional(NUMBER),
+    high=optional(NUMBER),
+)
+
+
+def _write_target(target: Target) -> dict[str, Any]:
+    return (CLASSES if isinstance(target, ClassTarget) else NUMBERS).write(target)
+
+
+TARGET = Codec(_write_target, lambda data: (CLASSES if "classes" in data else NUMBERS).read(data))
+
+NETWORK = sequence(record(Dense, weight=FINITE, bias=FINITE))
+ARCHITECTURE = record(
+    Architecture,
+    tree=TREE,
+    family=FAMILY,
+    activation=TEXT,
+    scale=TEXT,
+    fixed_dispersion=sequence(NUMBER),
+    expert_inputs=optional(POSITIONS),
+    gate_inputs=optional(POSITIONS),
+)
+PARAMS = record(
+    Params,
+    experts=NETWORK,
+    gates=NETWORK,
+    dispersion=optional(FINITE),
+    embedding=optional(record(Embedding, scale=FINITE, network=NETWORK)),
+    bounds=optional(record(Bounds, floor=FINITE, cap=FINITE)),
+)
+MODEL = record(
+    Model,
+    encoder=ENCODER,
+    target=TARGET,
+    family=FAMILY,
+    extras=VALUE,
+    trees=sequence(record(Member, architecture=ARCHITECTURE, params=PARAMS, weight=NUMBER)),
+    calibration=record(Calibration, contraction=NUMBER),
+    file_format=VALUE,
+    owner=TEXT,
+)
+
+NEURAL_FIT = record(
+    NeuralFit,
+    model=MODEL,
+    n_steps=WHOLE,
+    curve=ARRAY,
+    fidelity=optional(NUMBER),
+    notes=sequence(TEXT, list),
+)
+
+SOLVER_STATE = record(
+    SolverState,
+    layout=record(Layout, model=ARCHITECTURE, n_inputs=WHOLE, shared_inputs=POSITIONS),
+    prior=record(
+        Prior,
+        alpha=NUMBER,
+        baseline=record(Baseline, z=FINITE, s=FINITE, resolution=FINITE),
+        floor=optional(FINITE),
+    ),
+    theta=FINITE,
+    memory=optional(record(Memory, moves=ARRAY, changes=ARRAY, length=ARRAY)),
+    keeps_order=FLAG,
+)
+STREAM = record(Stream, curvatures=sequence(FINITE), counts=FINITE, seen=NUMBER, staleness=NUMBER)
+STEP = record(Step, move=TEXT, tree=TREE, log_likelihood=NUMBER, n_parameters=WHOLE, bic=NUMBER)
+CRITERIA = record(
+    Criteria, log_likelihood=NUMBER, aic=NUMBER, bic=NUMBER, icl=NUMBER, total_weight=NUMBER
+)
+LINEAR_FIT = record(
+    LinearFit,
+    model=MODEL,
+    state=SOLVER_STATE,
+    n_parameters=WHOLE,
+    stream=optional(STREAM),
+    n_iter=optional(WHOLE),
+    converged=optional(FLAG),
+    history=optional(ARRAY),
+    growth_path=sequence(STEP),
+    criteria=optional(CRITERIA),
+    expert_weights=optional(FINITE),
+    uncertainty=optional(record(Uncertainty, axes=FINITE, meat=FINITE, kinds=ARRAY, slopes=FINITE)),
+    notes=sequence(TEXT, list),
+)

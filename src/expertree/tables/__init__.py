@@ -1,1 +1,0 @@
-"""Tables: reading files, and turning columns into the numbers that a model sees."""
