@@ -159,7 +159,9 @@ def test_predict_matches_names_and_spellings_and_keeps_cells_as_written(run, mon
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(typed.encode())))
     printed = run("predict y.npz - --keep id --keep note")
     clean = {"size [kg]": [1.5, None], "member": [True, False], "store": ["North", "West"]}
-    expected = expertree.load("y.npz").predict(pl.DataFrame(clean))
+    with pytest.warns(UserWarning, match=r"no gap in training .'size .kg.'. have one in 1 row"):
+        expected = expertree.load("y.npz").predict(pl.DataFrame(clean))
+    assert "Gaps where training had none" in printed.err
     assert table(printed)["prediction"].to_numpy() == pytest.approx(expected)
     assert [line.split(",")[:2] for line in printed.out.splitlines()[1:]] == [
         ["007", "?"],

@@ -87,7 +87,7 @@ def test_features_do_not_depend_on_units(seed, exponent, style):
         (pd.DataFrame({"a": [1, 2], "b": [0, -np.inf]}), "'b' holds an infinite value in row 1"),
         (pd.DataFrame({"a": []}), "X is empty"),
         (pd.DataFrame({"a": [*map(str, range(40)), "n.a."]}), r"numbers, but also \['n.a.'\]"),
-        (pl.DataFrame({"id": [f"id{n}" for n in range(6000)]}), "Too many category levels"),
+        (pl.DataFrame({"id": [f"id{n}" for n in range(6000)] * 2}), "Too many category levels"),
         (np.zeros((1, 30_000)), "Too many columns"),
     ],
 )
@@ -100,7 +100,7 @@ def test_resolution_and_bounds_are_read_from_the_target():
     normal = np.random.default_rng(0).normal(size=2000)
 
     def bounds(y):
-        return support.bounds(y, y.min(), y.max())
+        return support.support_of(y, y.min(), y.max())[2:4]
 
     assert support.resolution(np.round(normal * 4) / 4) == 0.25
     assert bounds(normal) == (None, None)

@@ -189,7 +189,7 @@ def test_a_model_that_is_mostly_linear_says_so_before_it_names_regimes(ensemble)
     tree, model = ensemble.model_.trees[0], copy.copy(ensemble)
     plain = NeuralHMERegressor(1, expert_layers=(), n_members=1, max_epochs=1, **TINY).fit(X, y)
     trees = tree._replace(weight=0.1), plain.model_.trees[0]._replace(weight=0.9)
-    model._keep(replace(model._fitted, model=replace(model.model_, trees=trees)))
+    model._keep(replace(model._fitted, model=replace(model.model_, trees=trees, uncertainty=None)))
     assert "Regimes\n  The model is mostly linear: its trees have 10%" in str(model.explain(X))
 
 

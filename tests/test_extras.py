@@ -37,7 +37,10 @@ def oracle(extra, train, test):
         return stats.binom(TRIALS[test], fit.predict(design[test]))
     known = {"exposure": YEARS[train], "freq_weights": weight}
     fit = sm.GLM(CLAIMS[train], design[train], sm.families.Poisson(), **known).fit()
-    return stats.poisson(fit.predict(design[test], exposure=YEARS[test]))
+    # A Poisson count whose log rate has the variance of the coefficients, taken as a gamma's.
+    mean = fit.predict(design[test], exposure=YEARS[test])
+    shape = 1 / ((design[test] @ fit.cov_params()) * design[test]).sum(axis=1)
+    return stats.nbinom(shape, shape / (shape + mean))
 
 
 @pytest.mark.parametrize("extra", CASES)

@@ -75,7 +75,9 @@ def test_the_search_reaches_flexmixs_best(name, target, columns, arguments, per_
     assert flexmix - 0.01 < model.log_likelihood_ < flexmix + 3
     if "family" not in arguments:
         assert_sound(model, X, y)
-        assert model.predict_distribution(X).logpdf(y).sum() == pytest.approx(model.log_likelihood_)
+        density = norm.pdf(y.to_numpy()[:, None], model.predict_experts(X), model.sigma_)
+        from_parameters = np.log((model.gate_proba(X) * density).sum(axis=1)).sum()
+        assert from_parameters == pytest.approx(model.log_likelihood_)
 
 
 @pytest.mark.parametrize("n_experts", [1, 2, 4])
@@ -206,7 +208,8 @@ def test_awkward_tables_get_a_sound_fit(name, alpha, is_auto):
         warnings.simplefilter("always", UserWarning)
         model.fit(X, y)
     assert_sound(model, X, y)
-    assert [str(warning.message) for warning in caught] == model.notes_
+    troubles = [note for note in model.notes_ if "family was chosen" not in note]
+    assert [str(warning.message) for warning in caught] == troubles
     assert is_auto or model.n_experts_ == n_experts
     if name == "a rating":
         assert model.log_likelihood_ < 0  # Whole numbers have probabilities under 1.

@@ -22,9 +22,11 @@ from expertree import (
     nll_scorer,
 )
 from expertree.core.families import Response
+from expertree.data.dataset import Dataset
 from expertree.engine.rows import Rows
 from expertree.solvers.sgd.data import default_folds, given_folds
 from expertree.solvers.sgd.roughness import detail_frequencies
+from expertree.specification import Specification, set_up
 
 # Each new shape is compiled, so most tests share this model and one input column.
 SMALL = {"tree": 3, "expert_layers": (16,), "gate_layers": (16,), "n_members": 2, "random_state": 0}
@@ -162,14 +164,14 @@ def test_a_rounded_target_gets_no_spike():
     assert 0.4 < d.pdf(y).max() <= 0.5 + 1e-6
 
 
-def test_a_skewed_positive_target_stays_positive_but_nothing_is_impossible():
+def test_a_skewed_positive_target_stays_positive():
     X, y = line()
     d = NeuralHMERegressor(**PLAIN).fit(
         X, np.exp(y) * np.random.default_rng(0).exponential(size=600)
     )
     d = d.predict_distribution(X)
     assert d.interval(0.99)[0].min() >= 0
-    assert np.isfinite(d.logpdf(-1.0)).all()
+    assert not d.cdf(-1e-9).any()
 
 
 def test_a_cap_and_a_heap_of_zeros_get_their_shares():
@@ -224,13 +226,14 @@ def test_only_an_input_with_fine_detail_gets_fast_waves():
 @pytest.mark.parametrize("how", ["groups", "time"])
 def test_held_out_rows_keep_groups_whole_and_come_later_in_time(how):
     order = np.arange(300.0)[:, None]
-    rows = Rows(order, Response(order), group=np.arange(300) // 10)
+    rows = Rows(order, Response(order), unit=np.arange(300) // 10)
+    model = set_up(Dataset.of(order, order), Specification("", False)).model
     if how == "groups":
-        folds = default_folds(rows, False, np.random.default_rng(0))
+        folds = default_folds(model, rows, np.random.default_rng(0))
     else:
-        folds = given_folds(rows, list(TimeSeriesSplit(5).split(order)))
+        folds = given_folds(model, rows, list(TimeSeriesSplit(5).split(order)))
     assert len(folds) == 3
-    for train, held_out in folds:
+    for train, held_out, _ in folds:
         assert not set(train // 10) & set(held_out.X[:, 0] // 10)
         assert how == "groups" or train.max() < held_out.X.min()
 

@@ -37,7 +37,9 @@ classes : array-like, default=None
 [family]
 family : str or Family, default="auto"
     The experts' density: "normal", "student_t", "lognormal", "gamma", "poisson",
-    "negative_binomial", "binomial", or an instance from `expertree.core.families`.
+    "negative_binomial", "binomial", "beta", a name such as "hurdle_gamma" or
+    "zero_inflated_poisson", or an instance from `expertree.core.families`. "auto" respects the
+    values that the target can take, and `family_` tells what it chose.
 [class_family]
 family : {"auto", "bernoulli", "categorical"}, default="auto"
     It follows from the number of classes.
@@ -53,6 +55,17 @@ expert_features : list of str or int, default=None
     The columns that the experts see, by name or position. None is all, and [] an intercept alone.
 gate_features : list of str or int, default=None
     The same for the gates.
+[evidence]
+weight_type : {"auto", "frequency", "relative"}, default="auto"
+    Frequencies count rows. The unit of relative weights changes nothing, and standard errors allow
+    for them. "auto" takes whole numbers as frequencies, and any others as relative.
+drop_outliers : bool or "auto", default="auto"
+    Whether `fit` leaves out, and names, the few rows with a value far beyond what the tail of its
+    column makes plausible. "auto" does so, but for a linear model with `alpha=0`.
+[time]
+time : array-like of shape (n_rows,) or column name, default=None
+    Says that the rows are in time, and that later ones are to be predicted. A column stays a
+    feature. Past its last value, the trend is carried on and intervals widen.
 [running]
 max_time : float, default=None
     Seconds after which the fit ends with the best model so far.

@@ -8,26 +8,34 @@ from typing import Any
 import numpy as np
 
 from expertree.core import summaries
-from expertree.core.arrays import map_arrays
+from expertree.core.arrays import Array, map_arrays, namespace
 from expertree.core.ensemble import (
-    Calibration,
     Components,
     Ensemble,
     TreeFunction,
-    calibrated,
     components,
     pooled_components,
 )
 from expertree.core.families import LOG, Family, Response
 from expertree.core.mixture import Batch, posterior
+from expertree.core.predictive import (
+    Calibration,
+    Forecast,
+    Uncertainty,
+    calibrated,
+    coefficient_variance,
+    drift,
+)
 from expertree.data.dataset import Dataset, Partition
 from expertree.data.encoding import Encoder
 from expertree.data.extras import EXTRAS
+from expertree.data.schema import UNSEEN
 from expertree.data.tables import ColumnLike, TableLike
-from expertree.data.targets import ClassTarget, Target, class_codes
+from expertree.data.targets import ClassTarget, Target
 from expertree.distribution import ClassDistribution, Distribution
 from expertree.engine.prediction import Compute, in_blocks
 from expertree.engine.rows import Encoded, Rows, concatenate
+from expertree.printing import counted, listed, quoted
 
 WIDEST_LOG_OFFSET = 40.0
 """Offsets that span more than this under a log link would be exposures 1e17 times apart."""
@@ -48,6 +56,9 @@ class Model:
     extras: Mapping[str, str | None]
     trees: Ensemble = ()
     calibration: Calibration = field(default_factory=Calibration)
+    uncertainty: Uncertainty | None = None
+    forecast: Forecast | None = None
+    weight_unit: float | None = None  # What relative weights were divided by.
     file_format: Mapping[str, Any] = field(default_factory=dict)
     owner: str = "the model"  # What messages call it.
 
@@ -55,15 +66,39 @@ class Model:
         weights = [tree.weight for tree in self.trees]
         if weights and (abs(sum(weights) - 1) > 1e-5 or min(weights) <= 0):
             raise ValueError("its members' weights do not sum to 1")
-        if not 0 < self.calibration.contraction <= 1:
-            raise ValueError("its contraction is not between 0 and 1")
+        if not (isinstance(self.extras, Mapping) and isinstance(self.file_format, Mapping)):
+            raise ValueError("its extras or its file format are not named")
+        if not 0 < self.calibration.contraction < 10:
+            raise ValueError("its contraction is out of range")
         if not (self.encoder.spread > 0).all():
             raise ValueError("its scalings are not all positive")
 
-    def components(self, columns: Batch, of_tree: TreeFunction = components) -> Components:
-        """p(y|x), from the values of the user's columns. Every prediction goes through here."""
-        features = columns._replace(X=self.encoder.transform(columns.X.T).T)
-        return calibrated(pooled_components(self.trees, features, of_tree), self.calibration)
+    def components(
+        self, columns: Batch, of_tree: TreeFunction = components, is_widened: bool = True
+    ) -> Components:
+        """p(y|x), from the values of the user's columns. Every prediction goes through here.
+
+        If it `is_widened` by the model's uncertainty, it is of the `predictive_family`.
+        """
+        values, forecast, trend = columns.X, self.forecast, None
+        if forecast and forecast.holds:
+            trend = (
+                forecast.column,
+                namespace(values).minimum(values[forecast.column], forecast.last),
+            )
+        features = self.encoder.transform(values.T, trend).T
+        mixture = pooled_components(self.trees, columns._replace(X=features), of_tree)
+        mixture, variance = calibrated(mixture, self.calibration), 0.0
+        if forecast:
+            shift, variance = drift(forecast, values[forecast.column])
+            mixture = mixture._replace(z=mixture.z + shift)
+        if not (is_widened and self.uncertainty):
+            return mixture
+        return self._widened(mixture, self.uncertainty, values, features, variance)
+
+    @property
+    def predictive_family(self) -> Family:
+        return self.family.predictive(self.uncertainty.dof) if self.uncertainty else self.family
 
     def mixtures(self, rows: Rows, compute: Compute) -> Components:
         """`components` of any number of rows."""
@@ -71,16 +106,21 @@ class Model:
 
     def mean(self, rows: Rows, compute: Compute) -> np.ndarray:
         """Each row's mean in the user's units, or its class probabilities."""
+        is_widened = self.family.point_masses != (None, None)  # Else widening keeps the mean.
+        family = self.predictive_family if is_widened else self.family
 
         def of_block(columns: Batch, of_tree: TreeFunction) -> np.ndarray:
-            return summaries.mean(self.family, self.components(columns, of_tree))
+            return summaries.mean(family, self.components(columns, of_tree, is_widened))
 
         return self.target.decode(in_blocks(of_block, self.trees, rows, compute).T)
 
     def distribution(self, rows: Rows, compute: Compute) -> Distribution | ClassDistribution:
         kind = ClassDistribution if isinstance(self.target, ClassTarget) else Distribution
-        sizes = [tree.architecture.tree.n_leaves for tree in self.trees]
-        return kind(self.family, self.mixtures(rows, compute), self.target, sizes, compute.n_jobs)
+        mixture, sizes = (
+            self.mixtures(rows, compute),
+            [t.architecture.tree.n_leaves for t in self.trees],
+        )
+        return kind(self.predictive_family, mixture, self.target, sizes, compute.n_jobs)
 
     def posterior(self, rows: Rows, compute: Compute) -> np.ndarray:
         """H (K, m) of the representative tree, given each row's target or those of its group."""
@@ -94,7 +134,33 @@ class Model:
     @cached_property
     def representative(self) -> "Model":
         """The first tree alone, whose experts stand for those of an ensemble."""
-        return replace(self, trees=(self.trees[0]._replace(weight=1.0),), calibration=Calibration())
+        tree = self.trees[0]._replace(weight=1.0)
+        calibration = Calibration(shift=self.calibration.shift)
+        return replace(self, trees=(tree,), calibration=calibration, uncertainty=None)
+
+    @property
+    def time_column(self) -> int | None:
+        """The column that was named as the time, or else the dates that run latest."""
+        schema = self.encoder.schema
+        if (name := self.extras.get("time")) in schema.names:
+            return schema.names.index(name)
+        dates = [j for j, column in enumerate(schema.columns) if column.kind == "date"]
+        return max(
+            dates, key=lambda j: np.nan_to_num(self.encoder.high[j], nan=-np.inf), default=None
+        )
+
+    def new_gaps(self, rows: Rows) -> str | None:
+        """A count of the rows with a gap that training did not prepare for, if there are any."""
+        if not self.uncertainty or not np.isnan(rows.X.min()):
+            return None
+        is_gap = np.isnan(rows.X) & ~self.encoder.had_gaps
+        if not (names := np.compress(is_gap.any(axis=0), self.encoder.schema.names).tolist()):
+            return None
+        return (
+            f"Columns that had no gap in training ({listed(map(quoted, names))}) have one in "
+            f"{counted(is_gap.any(axis=1).sum(), 'row')} of {rows.n_rows:,}. Such a row gets the "
+            "column's mean, and wider intervals."
+        )
 
     def dataset(
         self,
@@ -157,12 +223,32 @@ class Model:
             else decoded
         )
 
-    def encoded(self, rows: Rows, class_weights: np.ndarray | None = None) -> Rows:
-        """The same rows for a solver: X gives features as it is read, and classes are weighted."""
+    def encoded(self, rows: Rows) -> Rows:
+        """The same rows, whose X gives features as it is read."""
         features = Encoded(rows.X, self.encoder.transform, len(self.encoder.features))
-        if class_weights is not None:
-            rows = rows._replace(weight=rows.weights * class_weights[class_codes(rows.Y)])
         return rows._replace(X=features)  # type: ignore[arg-type]
+
+    def _widened(
+        self,
+        mixture: Components,
+        known: Uncertainty,
+        values: Array,
+        features: Array,
+        variance: Array,
+    ) -> Components:
+        xp, (z, s) = namespace(values), mixture[1:3]
+        if known.of_gaps.size:
+            variance = variance + known.of_gaps @ xp.isnan(values)
+            variance = variance + known.of_new_labels @ (values == UNSEEN)
+        if known.roots is not None:
+            inputs = self.trees[0].architecture.expert_inputs
+            own = features if inputs is None else features[np.array(inputs, int)]
+            variance = variance + coefficient_variance(known.roots, own)
+        if known.inflation is not None and s is not None:
+            inflation = known.inflation[:, None, None]
+            variance = inflation * variance + (inflation - 1) * self.family.spreads(s) ** 2
+        z, s = self.family.predictive_scores(z, s, variance + 0 * z, known.dof)
+        return mixture._replace(z=z, s=s)
 
     def _offset(self, extras: Mapping[str, np.ndarray]) -> np.ndarray | None:
         """An exposure multiplies the mean, so under a log link it is an offset of its log."""

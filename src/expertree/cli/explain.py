@@ -104,6 +104,7 @@ def _on_file(
 ) -> tuple["Explanation", list[Any], "Dataset"]:
     """The explanation on a file, with or without the target, and that of each wanted row."""
     from expertree.cli.rows import check_targets, dataset_of, kinds_of, roles_for
+    from expertree.data.extras import EXTRAS
     from expertree.io.cells import FileOptions, read_cells
     from expertree.io.reading import table_like
     from expertree.io.spelling import matches
@@ -114,7 +115,9 @@ def _on_file(
     cells = next(read_cells(data, [*model.feature_kinds_, *roles.values()], options))
     columns, trained = cells.frame.columns, model.model_.extras
     roles = {
-        role: name for role, name in trained.items() if name and matches(name, columns)
+        role: name
+        for role, name in trained.items()
+        if name and matches(name, columns) and not EXTRAS[role].is_feature
     } | roles
     if not targets and all(matches(name, columns) for name in model.target_names_):
         targets = model.target_names_

@@ -45,7 +45,12 @@ def fit(
     feature: Annotated[Names, option("Use only the columns named so. Repeatable.", "COL")] = None,
     category: Annotated[Names, option("Read a column as labels. Repeatable.", "COL")] = None,
     weights: Weights = None,
-    groups: Annotated[str | None, option("A column whose rows belong together.", "COL")] = None,
+    groups: Annotated[
+        str | None, option("A column whose rows belong together. '' for none.", "COL")
+    ] = None,
+    time: Annotated[
+        str | None, option("The column of times, to forecast. '' for none.", "COL")
+    ] = None,
     offset: Offset = None,
     exposure: Exposure = None,
     trials: Trials = None,
@@ -87,14 +92,18 @@ def fit(
     out = out or unused(Path("model.npz"))
     check_outputs([data], [out, checkpoint, report])
     roles = given(
-        sample_weight=weights, groups=groups, offset=offset, exposure=exposure, trials=trials
+        sample_weight=weights,
+        groups=groups or None,
+        offset=offset,
+        exposure=exposure,
+        trials=trials,
     )
     if task is None and (
         offset or exposure or trials or family not in (None, "bernoulli", "categorical")
     ):
         task = "regression"
     # These need all rows at hand.
-    long = None if groups or report or class_weight else LongParquet.at(data)
+    long = None if report or class_weight else LongParquet.at(data)
     table = (long.sample if long else partial(read_table, data))(
         target,
         task=task,
@@ -107,6 +116,10 @@ def fit(
     say(*table.summary())
     if not table.features:
         raise ValueError("No column is left to predict from. Name some with --feature.")
+
+    table, roles = training.with_dependence(
+        table, roles, time, groups is None, [*(feature or ()), *(category or ())], holdout_last
+    )
 
     def columns(names: Names) -> Names:
         return (
@@ -135,6 +148,8 @@ def fit(
             rows = long.dataset(table, roles, reading, stack.enter_context(Scratch(out.parent)))
         else:
             rows = dataset_of(table, roles)
+        if holdout_last and not roles.keys() & {"time", "groups"}:
+            rows = training.in_file_order(rows)
         held_out = training.held_out_rows(rows, table.task, holdout, None if holdout_last else seed)
         formats = remembered_formats(table)
         scored, saved = training.train(estimator, rows, held_out, refit, formats, out)

@@ -1,5 +1,6 @@
 """The columns that `expertree predict` writes, a block of rows at a time."""
 
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -53,7 +54,9 @@ def predicted_blocks(
             block = slice(start, start + BLOCK_ROWS)
             rows = dataset_of(table.rows(block), roles)
             novelty.count(rows.whole())
-            columns = _columns(model, rows, request)
+            with warnings.catch_warnings():  # `novelty` counts those of all blocks.
+                warnings.filterwarnings("ignore", ".* had no gap in training")
+                columns = _columns(model, rows, request)
             copies = {f"input {n}" if n in columns else n: cells.frame[n][block] for n in kept}
             yield pl.DataFrame(copies | columns)
     warn(*notes, *novelty.remarks())
@@ -100,12 +103,15 @@ class _Novelty:
         self.rows = self.rows_outside = 0
         self.outside: Counter[str] = Counter()
         self.unseen: dict[str, str] = {}
+        self.gaps: Counter[str] = Counter()
         self.empty = set(self.encoder.schema.names)
 
     def count(self, partition: Partition) -> None:
         X: Any = partition.native
         outside = self.encoder.outside_range(partition.values(self.encoder.schema))
         self.rows += X.height
+        expected = zip(self.encoder.schema.names, self.encoder.had_gaps, strict=True)
+        self.gaps += {name: X[name].null_count() for name, had_gaps in expected if not had_gaps}
         self.rows_outside += int(outside.any(axis=1).sum())
         self.empty -= {column.name for column in X if column.count()}
         for column, flags in zip(self.encoder.schema.columns, outside.T, strict=True):
@@ -117,6 +123,11 @@ class _Novelty:
     def remarks(self) -> Iterator[str]:
         if self.empty:
             yield f"No row has a value for {listed(map(quoted, sorted(self.empty)))}."
+        if self.gaps:
+            where = listed(
+                f"{quoted(name)} in {counted(n, 'row')}" for name, n in self.gaps.most_common()
+            )
+            yield f"Gaps where training had none, which get the column's mean: {where}."
         if self.rows_outside:
             where = listed(f"{quoted(name)} in {n:,}" for name, n in self.outside.most_common())
             total = counted(self.rows, "row")

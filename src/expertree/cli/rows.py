@@ -35,6 +35,7 @@ def dataset_of(table: Table, roles: Roles, model: Any = None) -> Dataset:
         if found.has_nulls():
             raise table.cells.refusal(y.name, found.is_null(), "is no class of the model.")
         y = model.classes_[found.to_numpy()]
+    extra["line"] = table.cells.lines.to_numpy()
     return Dataset.holding(Partition.of(table.X, y, extra), roles)
 
 

@@ -1,5 +1,6 @@
 """The course of `expertree fit`: hold rows out, fit, score, fit again, save."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -11,17 +12,68 @@ from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
 import expertree
+from expertree.cli.dependence import subject_column, time_column
 from expertree.cli.paths import unused
 from expertree.cli.rows import Roles
 from expertree.cli.terminal import say, warn
-from expertree.data.dataset import Dataset
+from expertree.data.dataset import Dataset, Partition
 from expertree.data.splitting import hold_out
 from expertree.explain.scores import score_lines, scores_and_losses
-from expertree.printing import counted
+from expertree.io.layout import locate
+from expertree.io.reading import Table
+from expertree.io.spelling import matches
+from expertree.printing import counted, quoted
 
 _FEWEST_ROWS = 10  # below this, no row can be spared for a score
 _MOST_HELD_OUT = 20_000  # by default; more would not sharpen the score
 _WORTH_REFITTING = 0.05  # the held-out share from which a second fit gains anything
+
+
+def with_dependence(
+    table: Table,
+    roles: Roles,
+    time: str | None,
+    may_find_subjects: bool,
+    chosen: list[str],
+    holds_out_last: bool,
+) -> tuple[Table, dict[str, str]]:
+    """Add the time or the subjects that new rows will not share with these, and say so.
+
+    Without a `time`, one is looked for. Columns that were `chosen` as features stay features.
+    """
+    if time:
+        name = locate([time], table.frame.columns)[time]
+        if table.formats[name].kind not in ("date", "number"):
+            raise ValueError(f"--time needs dates or numbers, and {quoted(name)} holds neither.")
+        features = table.features if name in table.features else [name, *table.features]
+        left_out = {other: why for other, why in table.left_out.items() if other != name}
+        return replace(table, features=features, left_out=left_out), {**roles, "time": name}
+    if "groups" in roles:
+        return table, dict(roles)
+    subject = subject_column(table) if may_find_subjects and not holds_out_last else None
+    if subject and not matches(subject, chosen) and len(table.features) > 1:
+        say(
+            f"Column {quoted(subject)} seems to name subjects, so it is no feature, and whole "
+            "subjects are held out. If new rows will be of these subjects, give --groups ''."
+        )
+        features = [name for name in table.features if name != subject]
+        return replace(table, features=features), {**roles, "subject": subject}
+    if time is None and (found := time_column(table)):
+        say(
+            f"Column {quoted(found)} seems to be the time, so the latest rows are held out. If new "
+            "rows will not lie in the future, give --time ''."
+        )
+        return table, {**roles, "time": found}
+    return table, dict(roles)
+
+
+def in_file_order(rows: Dataset) -> Dataset:
+    """With each row's position as its time."""
+
+    def timed(some: Partition) -> Partition:
+        return replace(some, extras={**some.extras, "time": some.start + np.arange(len(some))})
+
+    return replace(rows.mapped(timed), extras={**rows.extras, "time": None})
 
 
 def estimator_for(model: str, task: str | None, parameters: dict[str, Any], roles: Roles) -> Any:
@@ -30,7 +82,7 @@ def estimator_for(model: str, task: str | None, parameters: dict[str, Any], role
     estimator = getattr(expertree, name + ("Regressor" if task == "regression" else "Classifier"))()
     known = estimator.get_params()
     lacking = [name for name in parameters if name not in known]
-    lacking += [r for r in roles if r != "groups" and not has_fit_parameter(estimator, r)]
+    lacking += [r for r in roles if r != "subject" and not has_fit_parameter(estimator, r)]
     if model == "mlp":
         lacking += [name for name in ("tree", "gate_features") if name in parameters]
         is_normal = task == "regression" and "family" not in parameters
@@ -69,19 +121,19 @@ def train(
     models = _stages(estimator) if scored and refit else [estimator]
     try:
         say(f"Fitting {type(estimator).__name__} to {counted(len(training), 'row')}.")
-        models[0].fit(training, None)
+        # A fit's warnings are among its notes, which are printed at the end.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            models[0].fit(training, None)
         if scored:
             model = models[0].model_
             test = model.all_rows(rows.where(held_out), strict=False)
-            among = (
-                "" if test.group is None else f" in {counted(len(set(test.group)), 'whole group')}"
-            )
-            say(f"Scores on {counted(test.n_rows, 'held-out row')}{among}, unseen by the fit:")
+            say(f"Scores on {_held_out_in_words(rows, held_out)}, unseen by the fit:")
             say(*score_lines(scores_and_losses(model, test, estimator._compute)[0]))
         else:
             say("No rows were held out, so there is no score.")
         if len(models) > 1:
-            models[1].fit(rows, None)
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                models[1].fit(rows, None)
             say(f"Refitted on all {total}.")
         elif scored:
             say(f"Not refitted on all {total}: the saved model is the one that was scored.")
@@ -92,6 +144,16 @@ def train(
     _save(models[-1], file_format, out)
     say(*models[-1].notes_, f"Saved {out}")
     return models[0], models[-1]
+
+
+def _held_out_in_words(rows: Dataset, held_out: np.ndarray) -> str:
+    text = counted(int(held_out.sum()), "held-out row")
+    if role := next((name for name in ("groups", "subject") if name in rows.extras), None):
+        labels = np.concatenate(rows.where(held_out).gather(lambda some: some.extras[role]))
+        noun = "whole group" if role == "groups" else "new subject"
+        return f"{text} in {counted(len(np.unique(labels)), noun)}"
+    time = rows.extras.get("time")
+    return f"{text}, the latest by {quoted(time)}" if time else text
 
 
 def _stages(estimator: Any) -> list[Any]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from expertree.core.arrays import Array, map_arrays, namespace
-from expertree.core.mixture import Architecture, Batch, Params, blend, forward
+from expertree.core.mixture import Architecture, Batch, Params, forward
 from expertree.core.response import Response
 
 
@@ -19,12 +19,6 @@ class Member(NamedTuple):
 
 Ensemble = tuple[Member, ...]
 """Members with one family and weights that sum to 1. The first is the representative tree."""
-
-
-class Calibration(NamedTuple):
-    """What is done to the pooled prediction. The default changes nothing."""
-
-    contraction: float = 1.0  # Multiplies each location's distance from the mixture's.
 
 
 class Components(NamedTuple):
@@ -70,11 +64,3 @@ def pool(mixtures: Sequence[Components], weights: Sequence[float]) -> Components
     ]
     log_weight, z, s = map_arrays(lambda *arrays: xp.concatenate(arrays), *weighted)
     return Components(log_weight, z, s, mixtures[0].known)
-
-
-def calibrated(mixture: Components, calibration: Calibration) -> Components:
-    """The mixture after calibration, which leaves its mean score as it is."""
-    if calibration.contraction == 1:
-        return mixture
-    center = blend(mixture.log_weight, mixture.z)
-    return mixture._replace(z=center + calibration.contraction * (mixture.z - center))

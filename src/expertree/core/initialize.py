@@ -67,8 +67,8 @@ def random_params(
         inputs = range(n_inputs) if inputs is None else inputs
         return len(inputs if embedding is None else embedded_rows(embedding, inputs))
 
-    K, r = model.tree.n_leaves, model.family.n_dispersion
-    n_outputs = model.family.n_targets + (r if model.scale == "input" else 0)
+    K, r = model.tree.n_leaves, model.n_constant_scores
+    n_outputs = model.family.n_targets + model.n_output_scores
     experts = random_network(
         [width(model.expert_inputs), *expert_layers, n_outputs], rng, (K,), 0.1
     )
@@ -87,9 +87,8 @@ def shift_scores(model: Architecture, params: Params, z: np.ndarray, s: np.ndarr
     W, b = params.experts[-1]
     b, q = b.copy(), model.family.n_targets
     b[:, :q] += z
-    if model.scale == "input":
-        b[:, q:] += s
+    b[:, q:] += s[model.n_constant_scores :]
     dispersion = params.dispersion
     if dispersion is not None:
-        dispersion = (dispersion + s).astype(dispersion.dtype)
+        dispersion = (dispersion + s[: model.n_constant_scores]).astype(dispersion.dtype)
     return params._replace(experts=(*params.experts[:-1], Dense(W, b)), dispersion=dispersion)

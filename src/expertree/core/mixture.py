@@ -39,6 +39,15 @@ class Architecture:
     expert_inputs: tuple[int, ...] | None = None  # Rows of X that the experts see; None is all.
     gate_inputs: tuple[int, ...] | None = None
 
+    @property
+    def n_output_scores(self) -> int:
+        """The last so many dispersion scores are outputs of the experts. The rest are constant."""
+        return self.family.n_dispersion if self.scale == "input" else self.family.n_varying
+
+    @property
+    def n_constant_scores(self) -> int:
+        return self.family.n_dispersion - self.n_output_scores
+
 
 class Bounds(NamedTuple):
     """Limits on the dispersion scores: exp(s) = exp(min(raw s, cap)) + exp(floor)."""
@@ -184,27 +193,27 @@ def posterior(log_prior: Array, log_density: Array) -> tuple[Array, Array]:
 
 def _split_outputs(model: Architecture, params: Params, Z: Array) -> tuple[Array, Array | None]:
     """The location scores z, and the dispersion scores from wherever the model keeps them."""
-    if model.family.n_dispersion == 0:
-        return Z, None
-    if model.scale == "input":
-        return Z[:, : model.family.n_targets], Z[:, model.family.n_targets :]
-    if model.scale == "fixed":
-        return Z, np.array(model.fixed_dispersion, Z.dtype).reshape(1, -1, 1)
-    return Z, params.dispersion
+    q, constant = model.family.n_targets, params.dispersion
+    if model.scale == "fixed" and model.n_constant_scores:
+        constant = np.array(model.fixed_dispersion, Z.dtype).reshape(1, -1, 1)
+    if not model.n_output_scores:
+        return Z, constant
+    if constant is None:
+        return Z[:, :q], Z[:, q:]
+    return Z[:, :q], namespace(Z).concatenate([constant + 0 * Z[:, :1], Z[:, q:]], axis=1)
 
 
 def _join_outputs(
     model: Architecture, params: Params, values: Forward, dz: Array, ds: Array | None
 ) -> tuple[Array, Array | None]:
     """∂J/∂Z of the experts' last layer, and the gradient of a free dispersion parameter."""
+    if params.dispersion is None and not model.n_output_scores:
+        return dz, None
+    xp, n, d_constant = namespace(dz), model.n_constant_scores, None
+    ds = xp.zeros_like(values.s) if ds is None else ds
     if params.dispersion is not None:
-        if ds is None:
-            return dz, namespace(dz).zeros_like(params.dispersion)
-        return dz, ds.sum(axis=(0, 2) if model.scale == "shared" else 2, keepdims=True)
-    if model.scale == "input" and model.family.n_dispersion:
-        xp = namespace(dz)
-        return xp.concatenate([dz, xp.zeros_like(values.s) if ds is None else ds], axis=1), None
-    return dz, None
+        d_constant = ds[:, :n].sum(axis=(0, 2) if model.scale == "shared" else 2, keepdims=True)
+    return xp.concatenate([dz, ds[:, n:]], axis=1) if model.n_output_scores else dz, d_constant
 
 
 def _select(X: Array, inputs: tuple[int, ...] | None, params: Params) -> Array:

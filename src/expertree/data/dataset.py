@@ -30,7 +30,7 @@ class Partition:
     extras: Mapping[str, np.ndarray] = field(default_factory=dict)
     target_names: tuple[str, ...] = ()
     start: int = 0
-    _values: list[tuple[Schema, np.ndarray]] = field(default_factory=list, init=False, repr=False)
+    _values: list[tuple[Schema, np.ndarray]] = field(default_factory=list, repr=False)
 
     @staticmethod
     def of(X: TableLike, y: ColumnLike, extras: Mapping[str, ColumnLike]) -> "Partition":
@@ -63,7 +63,8 @@ class Partition:
     def take(self, index: np.ndarray) -> "Partition":
         extras = {name: values[index] for name, values in self.extras.items()}
         y = None if self.y is None else self.y[index]
-        return Partition(self.X[index], y, extras, self.target_names, self.start)
+        values = [(schema, matrix[index]) for schema, matrix in self._values]
+        return Partition(self.X[index], y, extras, self.target_names, self.start, values)
 
     def values(self, schema: Schema, owner: str = "the model") -> np.ndarray:
         """X as `schema` reads it. The last reading is kept, since a fit asks for it twice."""
@@ -190,11 +191,21 @@ class Dataset:
             return Dataset.holding(self.in_memory.take(np.flatnonzero(chosen)), self.extras)
         shares = np.split(chosen, np.cumsum(self.partitions.lengths or [])[:-1])
         kept = [
-            Source(partial(_filtered, read, share), inputs)
+            Source(partial(_then, partial(_filtered, share), read), inputs)
             for (read, inputs), share in zip(self.partitions.sources, shares, strict=True)
         ]
         lengths = [int(share.sum()) for share in shares]
         return replace(self, partitions=self.partitions._replace(sources=kept, lengths=lengths))
+
+    def mapped(self, function: Callable[[Partition], Partition]) -> "Dataset":
+        """The same rows, with each partition changed as it is read."""
+        if self.in_memory is not None:
+            return replace(self, in_memory=function(self.in_memory))
+        changed = [
+            Source(partial(_then, function, read), inputs)
+            for read, inputs in self.partitions.sources
+        ]
+        return replace(self, partitions=self.partitions._replace(sources=changed))
 
     def _tasks(self, function: Callable[[Partition], T], if_empty: T | None = None) -> list[Source]:
         start, tasks, lengths = 0, [], self.partitions.lengths
@@ -237,7 +248,8 @@ def _without_columns(frame: Any, named: Mapping[str, Any]) -> tuple[Table, dict[
     for key, names in named.items():
         if lacking := [name for name in np.ravel(names).tolist() if name not in labels_of(frame)]:
             raise ValueError(f"X has no columns named {lacking}, to take {key} from.")
-    rest = frame.drop(*set(np.hstack(list(named.values())).tolist()))
+    moved = [names for key, names in named.items() if key == "y" or not EXTRAS[key].is_feature]
+    rest = frame.drop(*{name for names in moved for name in np.ravel(names).tolist()})
     return as_table(rest), {key: frame[names].to_native() for key, names in named.items()}
 
 
@@ -300,8 +312,14 @@ def _applied(
         raise ValueError(f"In the partition that starts at row {start:,}: {error}") from error
 
 
-def _filtered(read: Callable[..., Partition], chosen: np.ndarray, *inputs: Any) -> Partition:
-    return read(*inputs).take(np.flatnonzero(chosen))
+def _then(
+    function: Callable[[Partition], Partition], read: Callable[..., Partition | None], *inputs: Any
+) -> Partition | None:
+    return None if (partition := read(*inputs)) is None else function(partition)
+
+
+def _filtered(chosen: np.ndarray, partition: Partition) -> Partition:
+    return partition.take(np.flatnonzero(chosen))
 
 
 def _unpickled(path: Path) -> Partition:

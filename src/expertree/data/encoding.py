@@ -40,6 +40,11 @@ class Feature:
         if self.period not in (None, DAY, WEEK, YEAR) or not np.isfinite(self.knots).all():
             raise ValueError(f"The feature {self.name!r} has an impossible rule.")
 
+    @property
+    def is_trend(self) -> bool:
+        """Whether it rises with its column."""
+        return self.rule in ("value", "rank") and self.period is None
+
     def of(self, cells: np.ndarray) -> np.ndarray:
         """The feature before scaling. It is NaN where the cell says nothing about it."""
         if self.period is not None:
@@ -97,15 +102,23 @@ class Encoder:
         ordered = tuple(row[0] for row in chosen)
         return Encoder(schema, style, ordered, len(continuous), fill, center, spread, low, high)
 
-    def transform(self, values: np.ndarray) -> np.ndarray:
-        """The features (rows, features), in float64."""
-        if self._is_columnwise:
+    def transform(
+        self, values: np.ndarray, trend: tuple[int, np.ndarray] | None = None
+    ) -> np.ndarray:
+        """The features (rows, features), in float64.
+
+        `trend` names a column, and other cells for those of its features that are no cycles.
+        """
+        if self._is_columnwise and trend is None:
             features = values - self.center
         else:
             features = np.empty((len(values), len(self.features)), order="F")
             values = np.asfortranarray(values, float)
             for j, feature in enumerate(self.features):
-                features[:, j] = feature.of(values[:, feature.column])
+                cells = values[:, feature.column]
+                if trend and feature.column == trend[0] and feature.is_trend:
+                    cells = trend[1]
+                features[:, j] = feature.of(cells)
             features -= self.center
         gaps = np.isnan(features)
         if gaps.any():
@@ -139,6 +152,12 @@ class Encoder:
             if feature.rule == "value" and feature.period is None:
                 row[feature.column] = fill
         return row
+
+    @cached_property
+    def had_gaps(self) -> np.ndarray:
+        """(columns,): whether the training rows had any."""
+        flagged = [feature.column for feature in self.features if feature.rule == "gap"]
+        return np.isin(np.arange(len(self.low)), flagged) | np.isnan(self.low)
 
     @cached_property
     def _is_columnwise(self) -> bool:

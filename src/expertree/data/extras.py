@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from expertree.data.kinds import moments_of
 from expertree.data.tables import is_missing, unmasked
 from expertree.printing import level_name
 
@@ -16,6 +17,7 @@ class Extra(NamedTuple):
 
     prediction: bool = False
     is_label: bool = False
+    is_feature: bool = False  # Whether a column that holds it stays among the features.
     is_valid: Callable[[np.ndarray], np.ndarray] | None = None
     fault: str = ""  # What a value that is not valid is.
 
@@ -23,8 +25,11 @@ class Extra(NamedTuple):
 EXTRAS = {
     "sample_weight": Extra(is_valid=lambda w: w >= 0, fault="negative"),
     "groups": Extra(is_label=True),
+    "subject": Extra(is_label=True),  # Like groups, but only for holding rows out.
+    "time": Extra(is_feature=True),
+    "line": Extra(),  # Where a row stood in its file, for messages.
     "offset": Extra(prediction=True),
-    "exposure": Extra(True, is_valid=lambda e: e > 0, fault="not above 0"),
+    "exposure": Extra(prediction=True, is_valid=lambda e: e > 0, fault="not above 0"),
     "trials": Extra(
         prediction=True,
         is_valid=lambda n: (n >= 0) & (n % 1 == 0),
@@ -36,6 +41,8 @@ EXTRAS = {
 def checked(name: str, given: ArrayLike, n_rows: int) -> np.ndarray:
     """One value for each row, from as many or from one for all. Labels become whole numbers."""
     extra = EXTRAS[name]
+    if name == "time":
+        given = moments_of(given)
     try:
         values = np.asarray(unmasked(given), None if extra.is_label else float)
     except (TypeError, ValueError) as error:

@@ -8,15 +8,20 @@ from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from expertree.data.schema import Column, Kind, read_moments
-from expertree.data.tables import Cells, is_missing
+from expertree.data.tables import Cells, cells_of, is_missing
 from expertree.limits import LIMITS, check_limit
 from expertree.printing import level_name
 
 MOST_COUNTED = 20 * LIMITS["category levels"]
 """Only this many of a column's commonest cells are kept, so that identifiers cannot fill memory."""
+
+MOST_SINGLETONS = 5
+"""A factor may have a few levels of one row. More are names of people or things, and a model that
+kept them would give away each one's target."""
 
 _KIND_OF_TYPE: list[tuple[Any, Kind]] = [
     (bool | np.bool_, "boolean"),
@@ -63,9 +68,9 @@ class Tally(NamedTuple):
         for value, n in self.counts.items():
             counts[level_name(value)] += n
         levels = sorted(counts)
-        if max_levels is not None:
-            levels = sorted((x for x in levels if counts[x] > 1), key=lambda x: -counts[x])
-            levels = levels[:max_levels]
+        repeated = [level for level in levels if counts[level] > 1]
+        if max_levels is not None or len(levels) - len(repeated) > MOST_SINGLETONS:
+            levels = sorted(repeated, key=lambda level: -counts[level])[:max_levels]
         check_limit("category levels", len(levels), f" in column {name!r}")
         order = self.declared or (sorted(self.counts) if _are(self.counts, Real) else [])
         place = {level_name(value): n for n, value in enumerate(order)}
@@ -81,6 +86,16 @@ class Tally(NamedTuple):
         if all(hasattr(value, "start_time") for value in self.counts):  # pandas Periods.
             return "date"
         return "number" if _is_numbers_as_text(name, self.counts) else _as_dates(name, self.counts)
+
+
+def moments_of(times: Any) -> np.ndarray:
+    """Dates as days, and numbers as they are."""
+    series = nw.from_native(times, series_only=True, pass_through=True)
+    table = series.to_frame() if isinstance(series, nw.Series) else np.reshape(times, (-1, 1))
+    cells = cells_of(table, 0)
+    if (column := Tally.of("time", cells).column("time", 1)).kind not in ("number", "date"):
+        raise ValueError("time must hold dates or numbers.")
+    return column.floats(cells.values)
 
 
 def _are(values: Iterable[Any], python_type: Any) -> bool:

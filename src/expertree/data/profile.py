@@ -8,9 +8,11 @@ import numpy as np
 
 from expertree.core.arrays import map_arrays
 from expertree.data.dataset import Dataset, Partition
-from expertree.data.extras import require_weight
+from expertree.data.extras import label_keys, require_weight
 from expertree.data.kinds import Tally
+from expertree.data.repeats import Repeats, repeats_in
 from expertree.data.schema import Schema, only_count
+from expertree.data.support import Support, support_of
 from expertree.data.tables import cells_of, labels_of
 from expertree.data.targets import class_labels, numeric_values
 from expertree.limits import check_limit
@@ -39,19 +41,49 @@ class Profile(NamedTuple):
         return self.extras.get("sample_weight", np.ones(len(self.values)))
 
     @property
+    def partition(self) -> Partition:
+        """The sample, with X already read."""
+        return Partition(self.values, self.y, self.extras, (), 0, [(self.schema, self.values)])
+
+    @property
+    def repeats(self) -> Repeats:
+        counted = slice(None) if self.weight.all() else self.weight > 0
+        is_measured = np.array(
+            [column.kind in ("number", "date") for column in self.schema.columns]
+        )
+        return repeats_in(
+            self.values[counted], target_keys(self.y[counted]), is_measured, self.n_rows
+        )
+
+    @property
+    def support(self) -> Support:
+        """Of the first numeric target."""
+        ends = self.extremes[:, 0]
+        return support_of(self.counted_targets[:, 0], float(ends.min()), float(ends.max()))
+
+    @property
     def counted_targets(self) -> np.ndarray:
         """The numeric targets (·, q) of the sample's rows that have weight."""
         return self.y.reshape(len(self.y), -1)[self.weight > 0]
 
 
-def profile_of(dataset: Dataset, has_classes: bool, max_levels: int | None = None) -> Profile:
+def profile_of(
+    dataset: Dataset, has_classes: bool, max_levels: int | None = None, schema: Schema | None = None
+) -> Profile:
     """With `max_levels`, a category keeps that many of the levels that occur more than once."""
-    schema = _schema(dataset, max_levels)
+    schema = schema or _schema(dataset, max_levels)
     size = min(SAMPLE_ROWS, max(1000, SAMPLE_CELLS // len(schema.columns)))
     sampled = sample_positions(len(dataset), size)
     profile = reduce(_joined, dataset.gather(partial(_profile, schema, sampled, has_classes)))
     require_weight(profile.weight.sum())
     return profile
+
+
+def target_keys(y: Any) -> np.ndarray:
+    """(rows, ·) numbers that are equal where the targets or labels are."""
+    if y.dtype.kind in "fiub":
+        return y.reshape(len(y), -1)
+    return label_keys(y.ravel(), "y").reshape(len(y), -1)
 
 
 def sample_positions(n: int, size: int) -> np.ndarray:
@@ -108,7 +140,10 @@ def _profile(schema: Schema, sampled: np.ndarray, has_classes: bool, part: Parti
         y, Y = Y.reshape(part.y.shape), Y[weight > 0]
         telling = [Y.argmin(0), Y.argmax(0), (Y % 1).argmax(0)] if len(Y) else [np.zeros(0, int)]
         extremes = Y[np.concatenate(telling)]
-    low, high = (f.reduce(values).astype(float) for f in (np.fmin, np.fmax))
+    counted = True if weight.all() else (weight > 0)[:, None]
+    low, high = (
+        f.reduce(values, where=counted, initial=np.nan).astype(float) for f in (np.fmin, np.fmax)
+    )
     extras = {name: extra[own] for name, extra in part.extras.items()}
     sample = np.asfortranarray(values if len(own) == len(values) else values[own], float)
     has_gaps = np.isnan(values.min(axis=0))

@@ -7,6 +7,9 @@ together share a position, and every range has its share of each class or size o
 import numpy as np
 
 from expertree.data.dataset import Dataset, Partition
+from expertree.data.profile import profile_of, target_keys
+from expertree.data.repeats import Repeats, row_keys
+from expertree.limits import LIMITS
 
 Split = tuple[np.ndarray, np.ndarray]
 """The rows to train on, and the rows to score."""
@@ -45,6 +48,11 @@ def positions(
     return place[code]
 
 
+def unit_positions(units: np.ndarray) -> np.ndarray:
+    """Positions that need no other row to be at hand, and so have no strata."""
+    return (row_keys(units[:, None] % 2**53, salt=2) % 2**32) / 2**32
+
+
 def _ranks(values: np.ndarray) -> np.ndarray:
     ranks = np.empty(len(values), int)
     ranks[np.argsort(values, kind="stable")] = np.arange(len(values))
@@ -66,20 +74,46 @@ def validation_splits(
     return [(np.flatnonzero(part != p), np.flatnonzero(part == p)) for p in held_out]
 
 
+def later_splits(time: np.ndarray) -> list[Split]:
+    """The last two tenths of the rows, each after training on all that came before it."""
+    place = time_positions(time)
+    splits = [
+        (np.flatnonzero(place < start), np.flatnonzero((place >= start) & (place < start + 0.1)))
+        for start in np.unique(np.minimum([0.8, 0.9], place.max()))
+    ]
+    if not (splits := [split for split in splits if all(map(len, split))]):
+        raise ValueError("time has only one value, so no later rows can be held out.")
+    return splits
+
+
+def time_positions(time: np.ndarray) -> np.ndarray:
+    """The share of the rows that come earlier."""
+    return np.searchsorted(np.sort(time), time) / len(time)
+
+
 def hold_out(dataset: Dataset, has_classes: bool, share: float, seed: int | None) -> np.ndarray:
     """Whether each row is to be scored: a `share` at random, or without a `seed` the last ones.
 
-    Groups stay whole, and every class keeps rows to train on.
+    Rows with a time are held out from the latest back. Groups, subjects and repeats stay whole,
+    and every class keeps rows to train on.
     """
+    profile = profile_of(dataset, has_classes, max_levels=LIMITS["category levels"])
+    repeats = profile.repeats if seed is not None else Repeats()
 
-    def keys(partition: Partition) -> tuple[np.ndarray, np.ndarray | None]:
-        strata = partition.y if has_classes else np.zeros(len(partition), np.int8)
-        return np.ravel(strata), partition.extras.get("groups")  # type: ignore[arg-type]
+    def keys(partition: Partition) -> tuple[np.ndarray | None, ...]:
+        y, extras = np.asarray(partition.y).ravel() if has_classes else None, partition.extras
+        units = extras.get("groups", extras.get("subject"))
+        if units is None:
+            units = repeats.units(partition.values(profile.schema), target_keys(partition.y))
+        return y, units, extras.get("time")
 
-    strata, groups = zip(*dataset.gather(keys), strict=True)
-    classes = np.unique(np.concatenate(strata), return_inverse=True)[1]
-    units = None if groups[0] is None else np.concatenate(groups)
-    place = positions(classes, units, None if seed is None else np.random.default_rng(seed))
+    columns = zip(*dataset.gather(keys), strict=True)
+    y, units, time = (None if parts[0] is None else np.concatenate(parts) for parts in columns)
+    classes = np.zeros(len(dataset), np.int8) if y is None else np.unique(y, return_inverse=True)[1]
+    if time is not None and "groups" not in dataset.extras:
+        place = time_positions(time)
+    else:
+        place = positions(classes, units, None if seed is None else np.random.default_rng(seed))
     # At least one unit is scored, and at least one is not.
     held_out = (place >= min(1 - share, place.max())) & (place > place.min()) & (share > 0)
     is_untrained = np.bincount(classes, ~held_out)[classes] == 0

@@ -1,5 +1,7 @@
 """Which values a column takes: its moments, how finely it is recorded and where it is cut off."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 
@@ -26,20 +28,31 @@ def resolution(y: np.ndarray) -> float:
     return float(np.quantile(steps, 0.1, method="lower")) if len(steps) else 0.0
 
 
-def bounds(y: np.ndarray, least: float, most: float) -> tuple[float | None, float | None]:
-    """A floor and a cap: ends where rows pile up, and zero for a skewed positive target.
+class Support(NamedTuple):
+    """The values that a target can take. It runs from `least` to `most` in the rows."""
 
-    y may be a sample of a target that runs from `least` to `most`.
+    least: float
+    most: float
+    low: float | None = None
+    high: float | None = None
+    has_masses: bool = False  # Whether rows pile up at a bound.
+
+
+def support_of(y: np.ndarray, least: float, most: float) -> Support:
+    """From a sample: ends where rows pile up, 0 for amounts, and 0 and 1 for proportions.
+
+    A target that stays several standard deviations clear of a natural bound has no use for it.
     """
     values, counts = np.unique(y, return_counts=True)
     if len(values) < 3:
-        return None, None
+        return Support(least, most)
 
     def piles_up(counts: np.ndarray) -> bool:
-        return counts[0] >= max(5, 0.005 * len(y), 3 * counts[1:6].mean())
+        return bool(counts[0] >= max(5, 0.005 * len(y), 3 * counts[1:6].mean()))
 
-    unit = (y - y.mean()) / np.ptp(y)
-    is_skewed = (unit**3).mean() > 0.5 * unit.std() ** 3
-    low = 0.0 if least >= 0 and is_skewed else None
-    low = float(least) if values[0] == least and piles_up(counts) else low
-    return low, float(most) if values[-1] == most and piles_up(counts[::-1]) else None
+    at_least = values[0] == least and piles_up(counts)
+    at_most = values[-1] == most and piles_up(counts[::-1])
+    reach = 3 * np.ptp(y) * np.std(y / np.ptp(y))
+    low = least if at_least else 0.0 if 0 <= least < reach else None
+    high = most if at_most else 1.0 if least >= 0 and max(0.5, 1 - reach) < most <= 1 else None
+    return Support(least, most, low, high, at_least or at_most)

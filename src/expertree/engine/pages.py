@@ -22,8 +22,11 @@ class Pages:
     def __init__(self, folder: str, n_pages: int, rng: np.random.Generator) -> None:
         self._files, self._rng = [Path(folder, str(n)) for n in range(n_pages)], rng
 
-    def add(self, rows: Rows) -> None:
-        """Add dense rows. X is kept in single precision, as it is trained on."""
+    def add(self, rows: Rows, places: np.ndarray | None = None) -> None:
+        """Add dense rows. Those with equal `places` in [0, 1) go to one page.
+
+        X is kept in single precision, as it is trained on.
+        """
         rows = rows._replace(X=rows.X.astype(np.float32))
         fields = dict(named_arrays(rows))
         self._nesting = map_arrays(lambda _: True, rows)
@@ -31,8 +34,10 @@ class Pages:
         records, order = np.empty(rows.n_rows, self._record), self._rng.permutation(rows.n_rows)
         for name, array in fields.items():
             records[name] = array[order]
-        shares = np.array_split(records, len(self))
-        for n, share in zip(self._rng.permutation(len(self)), shares, strict=True):
+        shares, numbers = np.array_split(records, len(self)), self._rng.permutation(len(self))
+        if places is not None:
+            shares = [records[(places[order] * len(self)).astype(int) == n] for n in numbers]
+        for n, share in zip(numbers, shares, strict=True):
             with self._files[n].open("ab") as file:
                 file.write(share.data)
 

@@ -41,6 +41,9 @@ class Rows(NamedTuple):
     weight: np.ndarray | None = None  # (rows,)
     offset: np.ndarray | None = None  # (rows, 1)
     group: np.ndarray | None = None  # (rows,) whole numbers that are equal within a group
+    unit: np.ndarray | None = None  # (rows,) the same for groups, subjects or copies of a row
+    time: np.ndarray | None = None  # (rows,)
+    relative: np.ndarray | None = None  # (rows,) the factor of each weight that counts no rows
 
     @property
     def n_rows(self) -> int:
@@ -67,8 +70,8 @@ class Rows(NamedTuple):
 
     def take(self, index: Index, dtype: DTypeLike = np.float64) -> "Rows":
         """The given rows, as dense arrays."""
-        X, response, weight, offset = map_arrays(lambda part: _take(part, index, dtype), self[:4])
-        return Rows(X, response, weight, offset, None if self.group is None else self.group[index])
+        inputs = map_arrays(lambda part: _take(part, index, dtype), self[:4])
+        return Rows(*inputs, *[None if labels is None else labels[index] for labels in self[4:]])
 
     def batch(self) -> Batch:
         """Dense rows, as columns."""

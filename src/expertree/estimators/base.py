@@ -1,30 +1,38 @@
 """What all HME estimators share: they hold a fitted `Model`, and answer by it."""
 
 import os
+import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
 from expertree.core import summaries
 from expertree.core.ensemble import Member
+from expertree.core.families import Family
 from expertree.core.mixture import Batch
 from expertree.core.objectives import Objective, likelihood
 from expertree.data.dataset import Dataset
+from expertree.data.schema import UNSEEN
 from expertree.data.tables import ColumnLike, TableLike
 from expertree.data.targets import require_target
 from expertree.docstrings import documented
 from expertree.engine.prediction import Compute
 from expertree.engine.rows import Rows
+from expertree.engine.threads import single_threaded_blas
 from expertree.estimators import persistence
 from expertree.estimators.tasks import for_each_row
 from expertree.model import Model
+from expertree.printing import counted, listed, quoted
 from expertree.solvers.em.result import LinearFit
+from expertree.solvers.finishing import balanced, with_uncertainty
 from expertree.solvers.sgd.fit import NeuralFit
+from expertree.specification import Setup, Specification, WeightType, describe_family
 from expertree.store.codecs import VALUE, Codec
 
 if TYPE_CHECKING:
@@ -38,6 +46,8 @@ class BaseHME(BaseEstimator, Generic[Fit]):
 
     _STRUCTURE: ClassVar[tuple[str, ...]]  # The arguments that cannot change while a fit goes on.
     _SCHEMA: ClassVar[Codec]
+    family: str | Family
+    weight_type: WeightType
     device: str
     n_jobs: int | None
 
@@ -242,6 +252,11 @@ class BaseHME(BaseEstimator, Generic[Fit]):
         return self._fitted.model
 
     @property
+    def family_(self) -> str:
+        """The family of the fitted model, in words."""
+        return self.model_.family.name
+
+    @property
     def notes_(self) -> list[str]:
         """All that the fit found worth telling, its warnings included."""
         return self._fitted.notes
@@ -323,6 +338,52 @@ class BaseHME(BaseEstimator, Generic[Fit]):
         dataset = Dataset.of(X, y, **extras)
         require_target(dataset.has_targets or None)
         return dataset
+
+    def _specification(self, **own: Any) -> Specification:
+        return Specification(
+            type(self).__name__,
+            is_classifier(self),
+            self.family,
+            class_weight=getattr(self, "class_weight", None),
+            weight_type=self.weight_type,
+            **own,
+        )
+
+    def _finish(self, fit: Fit, setup: Setup, is_free: bool, holds_trend: bool) -> Self:
+        """Keep a fit with its uncertainty and its notes. `is_free`: the family was left to us."""
+        self._keep(fit)  # In case of Ctrl-C.
+        model, notes = fit.model, [*setup.notes]
+        rows = setup._replace(model=model).sample
+        with single_threaded_blas():
+            model = balanced(model, rows, self._compute) if is_free else model
+            model = with_uncertainty(model, rows, holds_trend, self._compute)
+        if is_free and model.family.name != "normal" and not model.family.has_classes:
+            notes.insert(0, describe_family(model))
+        notes += [*setup.warnings, *self.notes_]
+        self._keep(replace(fit, model=model, notes=notes))
+        for message in setup.warnings:
+            warnings.warn(message, stacklevel=4)
+        return self
+
+    def _warn_of_new_labels(self, dataset: Dataset) -> None:
+        """Of more rows for a fitted model, whose encoding is fixed."""
+        columns, values = self.model_.encoder.schema.columns, self.model_.all_rows(dataset).X
+        counts = {
+            c.name: int((cells == UNSEEN).sum())
+            for c, cells in zip(columns, values.T, strict=True)
+            if c.levels
+        }
+        found = [
+            f"{quoted(name)} in {counted(n, 'row')}"
+            for name, n in counts.items()
+            if n > len(values) / 20
+        ]
+        if found:
+            warnings.warn(
+                f"These rows have labels that the first rows lacked ({listed(found)}), and those "
+                "cannot be learned now. Shuffle the rows, or call fit on a sample of them first.",
+                stacklevel=4,
+            )
 
     def _observed(self, X: TableLike, y: ColumnLike, **extras: ColumnLike) -> Dataset:
         """Rows with their targets, and with every extra that gives those their meaning."""

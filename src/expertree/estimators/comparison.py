@@ -14,7 +14,7 @@ from expertree.explain.fitted import FittedModel
 from expertree.model import Model
 from expertree.solvers.em import fit as em
 from expertree.solvers.em.data import BlockMaker
-from expertree.specification import Specification, architecture, class_weights, untrained_model
+from expertree.specification import architecture, set_up
 
 MOST_HELD_OUT = 5_000
 """More rows would take long to score, and seldom change the verdict."""
@@ -56,16 +56,17 @@ def comparison_on(
 
 def _plain_linear(estimator: BaseEstimator, dataset: Dataset) -> Model:
     """One linear expert of the estimator's family."""
-    wanted = Specification(
-        "the linear model", estimator.model_.family.has_classes, estimator.family
+    setup = set_up(
+        dataset, estimator._specification(drops_outliers=estimator.drop_outliers is not False)
     )
-    model, profile = untrained_model(dataset, wanted)
+    model = setup.model
     layout = Layout(
         architecture(model, Tree(), None, gate_features=[]), len(model.encoder.features)
     )
-    weights = class_weights(model, getattr(estimator, "class_weight", None), profile)
     options = em.Options(np.random.default_rng(0), inference=False)
-    return em.fit(BlockMaker(model, layout, weights, estimator.n_jobs), dataset, options).model
+    return em.fit(
+        BlockMaker(model, layout, setup.weighting, estimator.n_jobs), setup.dataset, options
+    ).model
 
 
 def _refitted(estimator: BaseEstimator, dataset: Dataset) -> BaseEstimator:

@@ -5,12 +5,12 @@ from functools import partial
 from typing import ClassVar, Literal, Self
 
 from numpy.typing import ArrayLike
-from sklearn.base import is_classifier
 
 from expertree import arguments as check
 from expertree.arguments import Auto, Path, Seed
-from expertree.core.families import Family
+from expertree.core.families import Family, Normal
 from expertree.core.linear.layout import Layout
+from expertree.core.predictive import Calibration
 from expertree.core.tree import Shape, Tree
 from expertree.data.dataset import Dataset
 from expertree.data.tables import ColumnLike, TableLike
@@ -20,14 +20,17 @@ from expertree.engine.xla import check_device
 from expertree.estimators.inference import LinearInference
 from expertree.estimators.tasks import HMEClassifierMixin, HMERegressorMixin
 from expertree.limits import LIMITS
+from expertree.model import Model
 from expertree.solvers.em import fit as em
 from expertree.solvers.em.data import BlockMaker
+from expertree.solvers.em.selection import with_best_family, within_support
 from expertree.specification import (
     Features,
-    Specification,
+    Setup,
+    WeightType,
     architecture,
-    class_weights,
-    untrained_model,
+    continued_weighting,
+    set_up,
 )
 from expertree.store import schema
 from expertree.store.checkpoint import Checkpoint
@@ -44,7 +47,9 @@ tree : "auto", int, tuple of int or Tree, default="auto"
 shared_features : list of str or int, default=None
     The columns whose coefficients are the same in all experts.
 alpha : float, default=1
-    The strength of the weak priors. 0 is maximum likelihood.
+    The strength of the weak priors. 0 is the textbook's maximum likelihood: every row is then
+    taken as it is given, and `family="auto"` does not look at the target's range.
+{evidence}
 n_init : int or "auto", default="auto"
     The number of starts. "auto" is 3 to 56, by their cost, and 1 is one run with no search.
 max_iter : int, default=500
@@ -80,6 +85,8 @@ class BaseLinearHME(LinearInference):
     gate_features: Features = None
     shared_features: Features = None
     alpha: float = 1.0
+    weight_type: WeightType = "auto"
+    drop_outliers: bool | Auto = "auto"
     n_init: int | Auto = "auto"
     max_iter: int = 500
     tol: float = 1e-9
@@ -112,23 +119,52 @@ class BaseLinearHME(LinearInference):
         is_continued = check.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
         if assignment is not None and (is_continued or options.n_init not in (None, 1)):
             raise ValueError("assignment is the one start, so it excludes warm_start and n_init.")
-        dataset, maker = self._prepare(X, y, extras, is_continued)
+        dataset = (
+            self._more_rows(X, y, extras) if is_continued else self._training_set(X, y, **extras)
+        )
         if "groups" in dataset.extras and self.device != "cpu":
             raise ValueError("EM with groups runs on the CPU only. Set device after the fit.")
-        earlier = self._fitted if is_continued else None
-        return self._keep(em.fit(maker, dataset, options, earlier, assignment, self._keep))
+        setup = self._set_up(dataset, is_whole=True)
+        if is_continued:
+            model = replace(self.model_, calibration=Calibration(), forecast=None)
+            maker = BlockMaker(model, self._fitted.layout, setup.weighting, self.n_jobs)
+            found = em.fit(maker, setup.dataset, options, self._fitted, None, self._keep)
+            return self._finish(found, setup, self._is_free, "time" in dataset.extras)
+        return self._fit_anew(setup, options, assignment)
+
+    def _fit_anew(self, setup: Setup, options: em.Options, assignment: ArrayLike | None) -> Self:
+        """Where the family is left open, it follows from the values that the target takes."""
+        is_open = self._is_free and setup.model.family == Normal()
+        is_plain = isinstance(self.scale, str) and "offset" not in setup.dataset.extras
+        if is_open and is_plain:
+            most = options.max_experts or Tree.of(self.tree).n_leaves
+            setup = with_best_family(setup, setup.profile.support, self._layout, most)
+        maker = BlockMaker(setup.model, self._layout(setup.model), setup.weighting, self.n_jobs)
+        found = em.fit(maker, setup.dataset, options, None, assignment, self._keep)
+        found = within_support(found, setup, setup.profile.support) if is_open else found
+        return self._finish(found, setup, self._is_free, "time" in setup.dataset.extras)
 
     def _partial_fit(
         self, X: TableLike, y: ColumnLike, classes: ArrayLike | None, **extras: ColumnLike
     ) -> Self:
-        options, is_continued = self._options(), self.__sklearn_is_fitted__()
-        if self.checkpoint is not None and not is_continued:
+        options = self._options()
+        if self.__sklearn_is_fitted__():
+            self._warn_of_new_labels(dataset := self._more_rows(X, y, extras))
+            weighting = continued_weighting(self.model_, getattr(self, "class_weight", None))
+            maker = BlockMaker(self.model_, self._fitted.layout, weighting, self.n_jobs)
+            return self._keep(em.fit_online(maker, dataset, options, self._fitted))
+        if self.checkpoint is not None:
             raise ValueError("checkpoint is for fit. Between calls of partial_fit, use save.")
-        dataset, maker = self._prepare(X, y, extras, is_continued, classes)
-        if options.max_experts and not is_continued:  # The first rows choose the tree.
-            return self._keep(em.fit(maker, dataset, options, on_interrupt=self._keep))
-        earlier = self._fitted if is_continued else None
-        return self._keep(em.fit_online(maker, dataset, options, earlier))
+        setup = self._set_up(self._training_set(X, y, **extras), False, classes)
+        maker = BlockMaker(setup.model, self._layout(setup.model), setup.weighting, self.n_jobs)
+        if options.max_experts:  # The first rows choose the tree.
+            return self._keep(em.fit(maker, setup.dataset, options, on_interrupt=self._keep))
+        return self._keep(em.fit_online(maker, setup.dataset, options, None))
+
+    @property
+    def _is_free(self) -> bool:
+        """Whether to choose the family. `alpha=0` asks for the textbook's fit, and no more."""
+        return check.is_auto(self.family) and self.alpha > 0
 
     def _options(self) -> em.Options:
         thread_count(self.n_jobs)
@@ -151,46 +187,35 @@ class BaseLinearHME(LinearInference):
             checkpoint=Checkpoint(self.checkpoint, identity),
         )
 
-    def _prepare(
-        self,
-        X: TableLike,
-        y: ColumnLike,
-        extras: dict[str, ColumnLike],
-        is_continued: bool,
-        classes: ArrayLike | None = None,
-    ) -> tuple[Dataset, BlockMaker]:
-        """For a new fit, or for more of the fitted model, whose arguments must still stand."""
-        class_weight, is_grown = getattr(self, "class_weight", None), check.is_auto(self.tree)
-        tree = Tree() if is_grown else Tree.of(self.tree)
-        if is_continued:
-            self._require_same_structure()
-            if not is_grown and tree not in (self.tree_, self._fitted.state.layout.tree):
-                raise ValueError(
-                    "tree changed after the model was fitted, so it cannot be continued."
-                )
-            weights = class_weights(self.model_, class_weight, None)
-            maker = BlockMaker(self.model_, self._fitted.layout, weights, self.n_jobs)
-            return self._observed(X, y, **extras), maker
+    def _more_rows(self, X: TableLike, y: ColumnLike, extras: dict[str, ColumnLike]) -> Dataset:
+        """For the fitted model, whose arguments must still stand."""
+        self._require_same_structure()
+        shapes = self.tree_, self._fitted.state.layout.tree
+        if not check.is_auto(self.tree) and Tree.of(self.tree) not in shapes:
+            raise ValueError("tree changed after the model was fitted, so it cannot be continued.")
+        return self._observed(X, y, **extras)
 
-        dataset = self._training_set(X, y, **extras)
-        max_correlated = LIMITS["targets"] if isinstance(self.scale, str) else 1
-        wanted = Specification(type(self).__name__, is_classifier(self), self.family)
-        model, profile = untrained_model(
-            dataset, wanted._replace(max_correlated=max_correlated), classes
+    def _set_up(self, dataset: Dataset, is_whole: bool, classes: ArrayLike | None = None) -> Setup:
+        drops = check.one_of("drop_outliers", self.drop_outliers, ["auto", True, False])
+        wanted = self._specification(
+            max_correlated=LIMITS["targets"] if isinstance(self.scale, str) else 1,
+            drops_outliers=is_whole and (self.alpha > 0 if drops == "auto" else drops),
         )
-        scale = None if self.scale == "expert" else self.scale
+        return set_up(dataset, wanted, classes)
+
+    def _layout(self, model: Model) -> Layout:
+        is_grown = check.is_auto(self.tree)
+        tree, scale = (
+            Tree.of(1 if is_grown else self.tree),
+            None if self.scale == "expert" else self.scale,
+        )
         shape = architecture(model, tree, scale, self.expert_features, self.gate_features)
-        shared_inputs = model.encoder.inputs_of(self.shared_features) or ()
+        shared = model.encoder.inputs_of(self.shared_features) or ()
         if shape.expert_inputs is not None:
-            shape = replace(
-                shape, expert_inputs=tuple(sorted({*shape.expert_inputs, *shared_inputs}))
-            )
+            shape = replace(shape, expert_inputs=tuple(sorted({*shape.expert_inputs, *shared})))
         if not (tree.children or is_grown):  # With no gate, its columns may vary within groups.
             shape = replace(shape, gate_inputs=())
-        layout = Layout(shape, len(model.encoder.features), shared_inputs)
-        return dataset, BlockMaker(
-            model, layout, class_weights(model, class_weight, profile), self.n_jobs
-        )
+        return Layout(shape, len(model.encoder.features), shared)
 
 
 @_documented
@@ -224,6 +249,7 @@ class HMERegressor(HMERegressorMixin, BaseLinearHME):
         sample_weight: ColumnLike = None,
         *,
         groups: ColumnLike = None,
+        time: ColumnLike = None,
         offset: ColumnLike = None,
         exposure: ColumnLike = None,
         trials: ColumnLike = None,
@@ -237,6 +263,7 @@ class HMERegressor(HMERegressorMixin, BaseLinearHME):
         {y}
         {sample_weight}
         {groups}
+        {time}
         {known}
         {assignment}
 
@@ -245,7 +272,9 @@ class HMERegressor(HMERegressorMixin, BaseLinearHME):
         self
         """
         known = {"offset": offset, "exposure": exposure, "trials": trials}
-        return self._fit(X, y, assignment, sample_weight=sample_weight, groups=groups, **known)
+        return self._fit(
+            X, y, assignment, sample_weight=sample_weight, groups=groups, time=time, **known
+        )
 
     @documented
     def partial_fit(
@@ -308,6 +337,7 @@ class HMEClassifier(HMEClassifierMixin, BaseLinearHME):
         sample_weight: ColumnLike = None,
         *,
         groups: ColumnLike = None,
+        time: ColumnLike = None,
         assignment: ArrayLike | None = None,
     ) -> Self:
         """Search for the best model.
@@ -318,13 +348,14 @@ class HMEClassifier(HMEClassifierMixin, BaseLinearHME):
         {y}
         {sample_weight}
         {groups}
+        {time}
         {assignment}
 
         Returns
         -------
         self
         """
-        return self._fit(X, y, assignment, sample_weight=sample_weight, groups=groups)
+        return self._fit(X, y, assignment, sample_weight=sample_weight, groups=groups, time=time)
 
     @documented
     def partial_fit(

@@ -28,6 +28,7 @@ preprocess : bool, default=True
     Whether to scale X and y.
 embedding : bool, default=True
     Whether each number gets a small periodic network of its own.
+{evidence}
 objective : {"auto", "likelihood", "squared_error"}, default="auto"
     "auto" is the likelihood, with the log of the squared error added for normal targets.
 optimizer : {"auto", "adam", "sgd"}, default="auto"
@@ -92,6 +93,7 @@ class NeuralHMERegressor(HMERegressorMixin, BaseNeuralHME):
         sample_weight: ColumnLike = None,
         *,
         groups: ColumnLike = None,
+        time: ColumnLike = None,
         X_val: TableLike | None = None,
         y_val: ColumnLike = None,
         sample_weight_val: ColumnLike = None,
@@ -107,6 +109,7 @@ class NeuralHMERegressor(HMERegressorMixin, BaseNeuralHME):
         {y}
         {sample_weight}
         {groups}
+        {time}
         {validation}
         {known}
 
@@ -116,7 +119,9 @@ class NeuralHMERegressor(HMERegressorMixin, BaseNeuralHME):
         """
         validation = X_val, y_val, sample_weight_val
         known = {"offset": offset, "exposure": exposure, "trials": trials}
-        return self._fit(X, y, validation, sample_weight=sample_weight, groups=groups, **known)
+        return self._fit(
+            X, y, validation, sample_weight=sample_weight, groups=groups, time=time, **known
+        )
 
     @documented
     def partial_fit(
@@ -175,6 +180,7 @@ class NeuralHMEClassifier(HMEClassifierMixin, BaseNeuralHME):
         sample_weight: ColumnLike = None,
         *,
         groups: ColumnLike = None,
+        time: ColumnLike = None,
         X_val: TableLike | None = None,
         y_val: ColumnLike = None,
         sample_weight_val: ColumnLike = None,
@@ -187,6 +193,7 @@ class NeuralHMEClassifier(HMEClassifierMixin, BaseNeuralHME):
         {y}
         {sample_weight}
         {groups}
+        {time}
         {validation}
 
         Returns
@@ -194,7 +201,7 @@ class NeuralHMEClassifier(HMEClassifierMixin, BaseNeuralHME):
         self
         """
         validation = X_val, y_val, sample_weight_val
-        return self._fit(X, y, validation, sample_weight=sample_weight, groups=groups)
+        return self._fit(X, y, validation, sample_weight=sample_weight, groups=groups, time=time)
 
     @documented
     def partial_fit(

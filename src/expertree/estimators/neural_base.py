@@ -14,7 +14,7 @@ from expertree import arguments as check
 from expertree.arguments import Auto, Path, Seed
 from expertree.core import objectives
 from expertree.core.activations import ACTIVATIONS
-from expertree.core.families import Family
+from expertree.core.families import Family, Normal
 from expertree.core.mixture import Architecture, Bounds
 from expertree.core.tree import Shape, Tree
 from expertree.data.dataset import Dataset
@@ -33,10 +33,12 @@ from expertree.solvers.sgd.fit import NeuralFit
 from expertree.solvers.sgd.validation import Fold
 from expertree.specification import (
     Features,
-    Specification,
+    Setup,
+    WeightType,
     architecture,
-    class_weights,
-    untrained_model,
+    continued_weighting,
+    set_up,
+    with_family,
 )
 from expertree.store import schema
 from expertree.store.checkpoint import Checkpoint
@@ -46,9 +48,6 @@ MAX_LEVELS = 256
 
 MAX_CORRELATED = 10
 """With more targets than this, an expert's are independent: their pairs would be too many."""
-
-Design = tuple[Model, Architecture, Bounds | None, np.ndarray | None]
-"""The model to train, its trees, the bounds of their dispersion and the weights of the classes."""
 
 
 @dataclass(repr=False, eq=False)
@@ -65,6 +64,8 @@ class BaseNeuralHME(BaseHME[NeuralFit]):
     gate_features: Features = None
     preprocess: bool = True
     embedding: bool = True
+    weight_type: WeightType = "auto"
+    drop_outliers: bool | Auto = "auto"
     objective: Literal["auto", "likelihood", "squared_error"] = "auto"
     optimizer: Literal["auto", "adam", "sgd"] = "auto"
     learning_rate: float | Auto = "auto"
@@ -122,15 +123,19 @@ class BaseNeuralHME(BaseHME[NeuralFit]):
         is_unseeded = self.random_state is None and checkpoint.is_kept
         rng = check.generator(0 if is_unseeded else self.random_state)
         dataset = self._training_set(X, y, **extras)
-        model, shape, bounds, weights = self._design(dataset, is_whole=True)
-        is_needed_whole = self.cv is not None or "groups" in dataset.extras
-        with data.training_rows(model, dataset, weights, rng, is_needed_whole) as (rows, pages):
+        if self.cv is not None and "time" in dataset.extras:
+            raise ValueError("Give either cv or time: each chooses the held-out rows.")
+        setup, shape, bounds = self._design(dataset, is_whole=True)
+        model, dataset, weighting = setup[:3]
+        is_needed_whole = self.cv is not None or "time" in dataset.extras
+        with data.training_rows(model, dataset, weighting, rng, is_needed_whole) as (rows, pages):
             n_rows = len(dataset) if pages else len(rows.weighted())
             plan = self._recipe(model, shape, bounds, n_rows)
-            folds = self._folds(model, dataset, rows, validation, weights, rng)
+            folds = self._folds(setup, rows, validation, rng)
             options = self.early_stopping, bool(self.calibrate), deadline, self._compute
             job = Job(rows, folds, rng, *options, pages)
-            return self._keep(sgd.fit(model, plan, job, checkpoint, self.verbose, self._keep))
+            found = sgd.fit(model, plan, job, checkpoint, self.verbose, self._keep)
+        return self._finish(found, setup, check.is_auto(self.family), holds_trend=self.preprocess)
 
     def _partial_fit(
         self, X: TableLike, y: ColumnLike, classes: ArrayLike | None, **extras: ColumnLike
@@ -140,11 +145,12 @@ class BaseNeuralHME(BaseHME[NeuralFit]):
             check_device(self.device)
             model, (shape, params, _) = self.model_, self.model_.trees[0]
             dataset, bounds = self._observed(X, y, **extras), params.bounds
-            weights = class_weights(model, getattr(self, "class_weight", None), None)
+            self._warn_of_new_labels(dataset)
+            weighting = continued_weighting(model, getattr(self, "class_weight", None))
         else:
-            dataset = self._training_set(X, y, **extras)
-            model, shape, bounds, weights = self._design(dataset, False, classes)
-        rows = model.encoded(model.all_rows(dataset), weights)
+            setup, shape, bounds = self._design(self._training_set(X, y, **extras), False, classes)
+            model, dataset, weighting = setup[:3]
+        rows = weighting.all_rows(model, dataset)
         plan = self._recipe(model, shape, bounds, rows.n_rows)
         if is_continued:
             earlier = self._fitted
@@ -152,34 +158,37 @@ class BaseNeuralHME(BaseHME[NeuralFit]):
             earlier = sgd.untrained(model, plan, rows, check.generator(self.random_state))
         return self._keep(sgd.fit_more(earlier, plan, rows, self._compute))
 
-    def _design(self, dataset: Dataset, is_whole: bool, classes: ArrayLike | None = None) -> Design:
+    def _design(
+        self, dataset: Dataset, is_whole: bool, classes: ArrayLike | None = None
+    ) -> tuple[Setup, Architecture, Bounds | None]:
         """`is_whole` is False where the rows are only the start of a stream."""
         check_limit("members", check.whole("n_members", self.n_members))
         check_device(self.device)
         thread_count(self.n_jobs)
         tree, scale = Tree.of(self.tree), getattr(self, "scale", "input")
         is_scaled = check.flag("preprocess", self.preprocess)
-        wanted = Specification(
-            owner=type(self).__name__,
-            has_classes=is_classifier(self),
-            family=self.family,
+        drops = check.one_of("drop_outliers", self.drop_outliers, ["auto", True, False])
+        wanted = self._specification(
             style="robust" if is_scaled else "raw",
             max_levels=MAX_LEVELS,
             max_correlated=MAX_CORRELATED,
-            finds_bounds=is_scaled and is_whole and isinstance(scale, str),
             count_family="negative_binomial",
+            drops_outliers=is_whole and bool(drops),
         )
-        model, profile = untrained_model(dataset, wanted, classes)
-        family = model.family
-        scale = None if scale == "input" and not family.n_dispersion else scale
+        setup = set_up(dataset, wanted, classes)
+        is_open = check.is_auto(self.family) and setup.model.family == Normal()
+        if is_open and is_scaled and is_whole and isinstance(scale, str):
+            has_offset = "offset" in dataset.extras
+            setup = with_family(setup, recipe.default_family(setup.profile, not has_offset))
+        model, family = setup.model, setup.model.family
+        scale = None if scale == "input" and family.n_dispersion == family.n_varying else scale
         shape = architecture(model, tree, scale, self.expert_features, self.gate_features)
         shape = replace(shape, activation=check.one_of("activation", self.activation, ACTIVATIONS))
         bounds = None
-        if family.n_dispersion and shape.scale != "fixed":
-            family.check((Y := model.target.encode(profile.counted_targets)).T)
+        if family.n_dispersion > family.n_varying and shape.scale != "fixed":
+            family.check((Y := model.target.encode(setup.profile.counted_targets)).T)
             bounds = recipe.dispersion_bounds(family, Y, is_whole)
-        weights = class_weights(model, getattr(self, "class_weight", None), profile)
-        return model, shape, bounds, weights
+        return setup, shape, bounds
 
     def _recipe(
         self, model: Model, shape: Architecture, bounds: Bounds | None, n_rows: int
@@ -218,13 +227,12 @@ class BaseNeuralHME(BaseHME[NeuralFit]):
 
     def _folds(
         self,
-        model: Model,
-        dataset: Dataset,
+        setup: Setup,
         rows: Rows,
         validation: tuple[TableLike | None, ColumnLike, ColumnLike],
-        weights: np.ndarray | None,
         rng: np.random.Generator,
     ) -> list[Fold]:
+        model, dataset, weighting = setup[:3]
         calibrate = check.one_of("calibrate", self.calibrate, ["auto", True, False])
         early_stopping = check.flag("early_stopping", self.early_stopping)
         has_splits = self.cv is not None or rows.group is not None
@@ -251,11 +259,11 @@ class BaseNeuralHME(BaseHME[NeuralFit]):
             return [
                 Fold(
                     rows.weighted(),
-                    model.encoded(model.all_rows(held_out), weights).take(slice(None)),
+                    weighting.all_rows(model, held_out).take(slice(None)),
                 )
             ]
         if self.cv is None:
-            return data.default_folds(rows, model.family.has_classes, rng)
+            return data.default_folds(model, rows, rng)
         y, X = model.observed(rows), dataset.in_memory.native if dataset.in_memory else rows.Y
         splits = check_cv(self.cv, y, classifier=is_classifier(self)).split(X, y, rows.group)
-        return data.given_folds(rows, list(splits))
+        return data.given_folds(model, rows, list(splits))

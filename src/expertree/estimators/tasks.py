@@ -1,5 +1,6 @@
 """What an HME regressor and an HME classifier each predict, whatever their experts are."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import ClassVar, cast
@@ -39,7 +40,14 @@ def for_each_row(
 def _of_partition(
     model: Model, function: RowFunction, compute: Compute, partition: Partition
 ) -> np.ndarray:
-    return function(model, model.rows(partition), compute)
+    rows = model.rows(partition)
+    return function(model, warned(model, rows) if function is Model.mean else rows, compute)
+
+
+def warned(model: Model, rows: Rows) -> Rows:
+    if message := model.new_gaps(rows):
+        warnings.warn(message, stacklevel=3)
+    return rows
 
 
 class HMERegressorMixin(RegressorMixin):
@@ -103,7 +111,9 @@ class HMERegressorMixin(RegressorMixin):
         """
         model = self.model_
         dataset = model.dataset(X, None, {"offset": offset, "exposure": exposure, "trials": trials})
-        return cast(Distribution, model.distribution(model.all_rows(dataset), self._compute))
+        return cast(
+            Distribution, model.distribution(warned(model, model.all_rows(dataset)), self._compute)
+        )
 
     @documented
     def score(

@@ -55,7 +55,7 @@ def importance_of(sample: Sample) -> list[Importance]:
     size = int(np.clip(ROWS_TO_PREDICT // len(fitted.columns), 200, 2000))
     rows = sample.rows.take(evenly_drawn(sample.weight, size))
     shuffled = rows.X[np.random.default_rng(0).permutation(size)]
-    family, owner = fitted.model.family, np.arange(len(fitted.columns))
+    family, owner = fitted.model.predictive_family, np.arange(len(fitted.columns))
 
     def judged(X: np.ndarray) -> tuple[np.ndarray, float]:
         mixture = fitted.components(rows._replace(X=X), whole=True)

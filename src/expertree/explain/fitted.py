@@ -116,7 +116,7 @@ class FittedModel:
         return (self.model if whole else self.model.representative).mixtures(rows, self.compute)
 
     def distribution(self, mixture: Components) -> Distribution:
-        family, n_jobs = self.model.family, self.compute.n_jobs
+        family, n_jobs = self.model.predictive_family, self.compute.n_jobs
         return Distribution(family, mixture, self.numeric_target, [len(mixture.z)], n_jobs)
 
     def expert_means(self, mixture: Components) -> np.ndarray:

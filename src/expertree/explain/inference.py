@@ -81,13 +81,14 @@ class Coefficients:
 
         rows: list[dict[str, Any]] = []
         is_constant, uncertainty = self._is_constant(), self.fit.uncertainty
+        sandwich = sandwich or self.fit.has_relative_weights
         for (part, node, output), index, inputs, stretch, shift in self._maps():
             units = stretch * self._to_units(inputs)
             estimates = units @ self.theta[index] + shift * (np.arange(len(index)) == 0)
             errors, notes = np.full(len(index), np.nan), [NOT_COMPUTED] * len(index)
             if uncertainty is not None:
                 errors, kinds, shortfalls = uncertainty.errors(units, index, sandwich)
-                is_logit = part == "gate" or self.layout.model.family.discrete
+                is_logit = part in ("gate", "zero") or self.layout.model.family.discrete
                 if is_logit and np.abs(self.theta[index]).max() > SATURATED:
                     kinds[kinds == COLLINEAR] = UNBOUNDED
                 notes = [
@@ -95,7 +96,7 @@ class Coefficients:
                     for pair in zip(kinds, shortfalls, strict=True)
                 ]
             for j, feature in enumerate([None, *inputs]):
-                is_shared = part == "expert" and feature in self.layout.shared_inputs
+                is_shared = part in ("expert", "zero") and feature in self.layout.shared_inputs
                 if is_shared and node != expert_names(range(1)):
                     continue
                 note = CONSTANT if feature is not None and is_constant[feature] else notes[j]
@@ -138,11 +139,12 @@ class Coefficients:
 
     def _expert_maps(self, piece: Piece) -> Iterator[_Map]:
         is_location = piece.role == "location"
-        part, outputs = (
-            ("expert", self._locations()) if is_location else (piece.role, self._spreads())
-        )
+        part, outputs = "expert", self._locations()
+        if not is_location:
+            part, d = "zero" if piece.role == "varying" else piece.role, piece.shape[1]
+            outputs = self._spreads()[-d:] if piece.role == "varying" else self._spreads()[:d]
         inputs = self.layout.expert_inputs[: piece.shape[2] - 1]
-        is_shared = not is_location and bool(piece.tied)
+        is_shared = piece.role == "dispersion" and bool(piece.tied)
         for k, indices in enumerate(piece.index[:1] if is_shared else piece.index):
             node = "all experts" if is_shared else expert_names(range(k, k + 1))
             for index, (output, stretch, shift) in zip(indices, outputs, strict=True):
@@ -197,7 +199,7 @@ def summary_text(fit: LinearFit, table: "pl.DataFrame", level: float, errors: st
 def _heading(fit: LinearFit, level: float, errors: str) -> dict[str, str]:
     tree, family = fit.layout.tree, fit.model.family
     heading = {
-        "Model": counted(tree.n_leaves, f"{type(family).__name__} expert"),
+        "Model": counted(tree.n_leaves, f"{family.name} expert"),
         "Target": ", ".join(fit.model.target.names),
     }
     if tree.depth > 1:
@@ -209,7 +211,11 @@ def _heading(fit: LinearFit, level: float, errors: str) -> dict[str, str]:
         heading["Log-likelihood"] = f"{log_likelihood:.3f} ({fit.n_parameters} parameters)"
         heading["AIC, BIC, ICL"] = f"{aic:.2f}, {bic:.2f}, {icl:.2f}"
     if fit.uncertainty is not None:
-        kind = "sandwich" if errors == "sandwich" else "observed information"
+        kind = (
+            "sandwich"
+            if errors == "sandwich" or fit.has_relative_weights
+            else "observed information"
+        )
         heading["Errors"] = f"{kind}, given this tree; {100 * level:g}% intervals"
     return heading
 

@@ -32,6 +32,7 @@ def from_format_1(kind: str, contents: Any) -> dict[str, Any]:
         fit = {"fidelity": None, "notes": [], "curve": fit["training_curve"]} | fit
         return {"parameters": parameters, "fit": fit, "structure": _value(fitted["structure_"])}
     fit["criteria"] = {name: fit[name] for name in _CRITERIA} if "bic" in fit else None
+    fit["has_relative_weights"], fit["state"]["prior"]["copies"] = False, 1.0
     absent = dict.fromkeys(["n_iter", "converged", "history", "expert_weights"])
     return {"parameters": parameters, "fit": absent | {"growth_path": []} | fit, "structure": None}
 
@@ -44,13 +45,16 @@ def _model(fit: dict[str, Any], fitted: dict[str, Any]) -> dict[str, Any]:
         target["classes"] = _value(fitted["target_"]["fields"]["classes"])
     extras = dict.fromkeys(fit["fitted_with"]) | metadata.get("roles", {})
     formats = dict(fitted.get("metadata_", {"dict": []})["dict"]).get("formats", {"dict": []})
+    calibration = {"contraction": fit.get("contraction", 1.0), "sharpness": 1.0, "tilt": 0.0}
     return {
         "encoder": encoder,
         "target": target,
         "family": fit["ensemble"][0]["architecture"]["family"],
         "extras": {"dict": [list(pair) for pair in extras.items()]},
         "trees": fit["ensemble"],
-        "calibration": {"contraction": fit.get("contraction", 1.0)},
+        "calibration": dict.fromkeys(["shift", "log_gain", "log_typical", "log_floor"])
+        | calibration,
+        **dict.fromkeys(["uncertainty", "forecast", "weight_unit"]),
         "file_format": {"dict": [["columns", formats]]},
     }
 

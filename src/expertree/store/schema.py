@@ -6,11 +6,12 @@ The keys below are the format. To change one, raise the version and add a migrat
 from typing import Any
 
 from expertree.core.embedding import Embedding
-from expertree.core.ensemble import Calibration, Member
+from expertree.core.ensemble import Member
 from expertree.core.layers import Dense
 from expertree.core.linear.layout import Layout
 from expertree.core.linear.prior import Baseline, Prior
 from expertree.core.mixture import Architecture, Bounds, Params
+from expertree.core.predictive import Calibration, Forecast, Uncertainty
 from expertree.data.encoding import Encoder, Feature
 from expertree.data.schema import Column, Schema
 from expertree.data.targets import ClassTarget, NumericTarget, Target
@@ -19,7 +20,7 @@ from expertree.solvers.em.growth import Step
 from expertree.solvers.em.iteration import Memory
 from expertree.solvers.em.online import Stream
 from expertree.solvers.em.result import Criteria, LinearFit, SolverState
-from expertree.solvers.em.uncertainty import Uncertainty
+from expertree.solvers.em.uncertainty import Covariance
 from expertree.solvers.sgd.fit import NeuralFit
 from expertree.store.codecs import (
     ARRAY,
@@ -99,6 +100,27 @@ PARAMS = record(
     embedding=optional(record(Embedding, scale=FINITE, network=NETWORK)),
     bounds=optional(record(Bounds, floor=FINITE, cap=FINITE)),
 )
+CALIBRATION = record(
+    Calibration,
+    contraction=NUMBER,
+    sharpness=NUMBER,
+    shift=optional(FINITE),
+    log_gain=optional(FINITE),
+    tilt=NUMBER,
+    log_typical=optional(FINITE),
+    log_floor=optional(FINITE),
+)
+UNCERTAINTY = record(
+    Uncertainty,
+    dof=ARRAY,
+    of_gaps=FINITE,
+    of_new_labels=FINITE,
+    roots=optional(FINITE),
+    inflation=optional(FINITE),
+)
+FORECAST = record(
+    Forecast, column=WHOLE, last=NUMBER, holds=FLAG, level=FINITE, slope=FINITE, variance=FINITE
+)
 MODEL = record(
     Model,
     encoder=ENCODER,
@@ -106,7 +128,10 @@ MODEL = record(
     family=FAMILY,
     extras=VALUE,
     trees=sequence(record(Member, architecture=ARCHITECTURE, params=PARAMS, weight=NUMBER)),
-    calibration=record(Calibration, contraction=NUMBER),
+    calibration=CALIBRATION,
+    uncertainty=optional(UNCERTAINTY),
+    forecast=optional(FORECAST),
+    weight_unit=optional(NUMBER),
     file_format=VALUE,
     owner=TEXT,
 )
@@ -128,6 +153,7 @@ SOLVER_STATE = record(
         alpha=NUMBER,
         baseline=record(Baseline, z=FINITE, s=FINITE, resolution=FINITE),
         floor=optional(FINITE),
+        copies=NUMBER,
     ),
     theta=FINITE,
     memory=optional(record(Memory, moves=ARRAY, changes=ARRAY, length=ARRAY)),
@@ -150,6 +176,7 @@ LINEAR_FIT = record(
     growth_path=sequence(STEP),
     criteria=optional(CRITERIA),
     expert_weights=optional(FINITE),
-    uncertainty=optional(record(Uncertainty, axes=FINITE, meat=FINITE, kinds=ARRAY, slopes=FINITE)),
+    uncertainty=optional(record(Covariance, axes=FINITE, meat=FINITE, kinds=ARRAY, slopes=FINITE)),
+    has_relative_weights=FLAG,
     notes=sequence(TEXT, list),
 )

@@ -3,12 +3,14 @@
 from dataclasses import replace
 
 from expertree.core.families.base import Family
+from expertree.core.families.beta import Beta
 from expertree.core.families.classes import Bernoulli, Categorical
 from expertree.core.families.counts import Binomial, NegativeBinomial, Poisson
 from expertree.core.families.links import IDENTITY, LOG, LOGIT, Parameter
 from expertree.core.families.normal import CensoredNormal, MultivariateNormal, Normal
 from expertree.core.families.positive import Gamma, LogNormal
 from expertree.core.families.student import StudentT
+from expertree.core.families.zeros import Hurdle, ZeroInflated
 from expertree.core.response import Response
 
 REGRESSION_FAMILIES: dict[str, type[Family]] = {
@@ -19,6 +21,7 @@ REGRESSION_FAMILIES: dict[str, type[Family]] = {
     "poisson": Poisson,
     "negative_binomial": NegativeBinomial,
     "binomial": Binomial,
+    "beta": Beta,
 }
 """The families that a regressor's `family` can name."""
 
@@ -27,16 +30,27 @@ FAMILIES: dict[str, type[Family]] = REGRESSION_FAMILIES | {
     "censored_normal": CensoredNormal,
     "bernoulli": Bernoulli,
     "categorical": Categorical,
+    "hurdle": Hurdle,
+    "zero_inflated": ZeroInflated,
 }
 """Every built-in family, under the name that it has in a model file."""
 
 
+WITH_ZEROS: dict[str, Family] = {
+    f"{prefix}_{name}": kind(base=REGRESSION_FAMILIES[name]())
+    for prefix, kind in (("zero_inflated", ZeroInflated), ("hurdle", Hurdle))
+    for name in ("poisson", "negative_binomial", "gamma", "lognormal")
+}
+"""The further names that a regressor's `family` can have."""
+
+
 def regression_family(family: str | Family, n_targets: int, correlated: bool = True) -> Family:
     """The family that a name or an instance stands for. Several normal targets may correlate."""
+    family = WITH_ZEROS.get(family, family) if isinstance(family, str) else family
     if isinstance(family, Family):
         return replace(family, n_targets=n_targets)
     if not isinstance(family, str) or family not in ("auto", *REGRESSION_FAMILIES):
-        names = ["auto", *REGRESSION_FAMILIES]
+        names = ["auto", *REGRESSION_FAMILIES, *WITH_ZEROS]
         raise ValueError(f"family must be a Family or one of {names}, not {family!r}.")
     kind = REGRESSION_FAMILIES.get(family, Normal)
     return (MultivariateNormal if kind is Normal and correlated and n_targets > 1 else kind)(
@@ -51,11 +65,13 @@ __all__ = [
     "LOGIT",
     "REGRESSION_FAMILIES",
     "Bernoulli",
+    "Beta",
     "Binomial",
     "Categorical",
     "CensoredNormal",
     "Family",
     "Gamma",
+    "Hurdle",
     "LogNormal",
     "MultivariateNormal",
     "NegativeBinomial",
@@ -64,5 +80,6 @@ __all__ = [
     "Poisson",
     "Response",
     "StudentT",
+    "ZeroInflated",
     "regression_family",
 ]

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
+from scipy.special import ndtri, stdtrit
 
-from expertree.core.arrays import Array
+from expertree.core.arrays import Array, namespace
 from expertree.core.families import implied
 from expertree.core.families.links import LOG, Link, Parameter
 from expertree.core.families.marginals import Marginal
@@ -63,6 +64,7 @@ class Family(ABC):
     discrete: ClassVar[bool] = False
     has_classes: ClassVar[bool] = False  # Whether y indicates a class, and the mean is its chance.
     normalized: ClassVar[bool] = False  # Whether only differences of z matter, as in a softmax.
+    n_varying: ClassVar[int] = 0  # The last scores s that depend on x, whatever `scale` says.
     least_squares: ClassVar[bool] = False  # Whether one step of EM solves for z and s exactly.
 
     @abstractmethod
@@ -127,6 +129,32 @@ class Family(ABC):
         """Each target's own distribution, with the methods of a frozen SciPy distribution."""
         raise NotImplementedError(f"{type(self).__name__} defines no marginal distribution.")
 
+    def widened(self, z: Array, s: Array, variance: Array) -> tuple[Array, Array]:
+        """Scores that take in some `variance` (K, q, m) of z itself, and keep the mean.
+
+        A family without a spread has no way to, and stays as it is.
+        """
+        if not self.n_dispersion:
+            return z, s
+        xp, q = namespace(z), self.n_targets
+        log_spread = s[:, :q] + 0.5 * xp.log1p(variance / self.spreads(s) ** 2)
+        if self.n_dispersion == q:
+            return z, log_spread
+        return z, xp.concatenate([log_spread, s[:, q:] + 0 * log_spread[:, :1]], axis=1)
+
+    def predictive(self, dof: np.ndarray) -> "Family":
+        """The family of new rows, where each expert's spread rests on `dof` degrees of freedom."""
+        return self
+
+    def predictive_scores(
+        self, z: Array, s: Array, variance: Array, dof: np.ndarray
+    ) -> tuple[Array, Array]:
+        """Its scores. A spread that was estimated widens as a 90% interval does from z to t."""
+        if self.n_dispersion > self.n_varying and not self.discrete:
+            ratio = (stdtrit(dof, 0.95) / ndtri(0.95))[:, None, None] ** 2
+            variance = ratio * variance + (ratio - 1) * self.spreads(s) ** 2
+        return self.widened(z, s, variance)
+
     def sample(self, z: np.ndarray, s: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """One joint draw of y for each column of z."""
         return self.marginal(z, s).rvs(size=z.shape, random_state=rng)
@@ -142,11 +170,11 @@ class Family(ABC):
 
     def spreads(self, s: np.ndarray) -> np.ndarray:
         """Each target's σ or coefficient of variation (K, q, m)."""
-        return np.exp(s[:, : self.n_targets])
+        return namespace(s).exp(s[:, : self.n_targets])
 
     def fixed_dispersion(self, spreads: Sequence[float]) -> tuple[float, ...]:
         """The scores s that fix each target's spread."""
-        if self.n_dispersion > self.n_targets:
+        if self.n_dispersion - self.n_varying > self.n_targets:
             raise ValueError(
                 f"A fixed scale leaves the shape of {type(self).__name__} open. Fix that too, "
                 "as in family=StudentT(df=4)."

@@ -35,6 +35,16 @@ class Poisson(Family):
     def check(self, y: np.ndarray) -> None:
         _require_counts(y, "Poisson")
 
+    def predictive(self, dof: np.ndarray) -> Family:
+        """A Poisson count whose rate is uncertain."""
+        return NegativeBinomial(self.n_targets) if type(self) is Poisson else self
+
+    def predictive_scores(
+        self, z: Array, s: Array, variance: Array, dof: np.ndarray
+    ) -> tuple[Array, Array]:
+        log_cv = 0.5 * namespace(z).log(variance + 1e-12) + 0 * z
+        return z, s if self.predictive(dof) is self else log_cv
+
     def marginal(self, z: np.ndarray, s: np.ndarray) -> Marginal:
         from scipy import stats
 

@@ -44,3 +44,6 @@ class Parameter(NamedTuple):
     name: str
     link: Link = IDENTITY
     unit: Literal["location", "scale"] | None = None  # How it follows a change of y's unit.
+
+
+SIGMA = Parameter("sigma", LOG, "scale")

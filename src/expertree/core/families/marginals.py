@@ -3,7 +3,7 @@
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.special import erf, ndtr, ndtri
+from scipy.special import erf, ndtr, ndtri, poch, stdtr, stdtrit
 
 
 class Marginal(Protocol):
@@ -12,7 +12,7 @@ class Marginal(Protocol):
     def pdf(self, y: np.ndarray, /) -> np.ndarray: ...
     def cdf(self, y: np.ndarray, /) -> np.ndarray: ...
     def sf(self, y: np.ndarray, /) -> np.ndarray: ...
-    def ppf(self, level: float, /) -> np.ndarray: ...
+    def ppf(self, level: float | np.ndarray, /) -> np.ndarray: ...
     def var(self) -> np.ndarray: ...
     def rvs(self, size: tuple[int, ...], random_state: np.random.Generator) -> np.ndarray: ...
 
@@ -31,8 +31,8 @@ class NormalMarginal(NamedTuple):
     def sf(self, y: np.ndarray) -> np.ndarray:
         return ndtr((self.location - y) / self.scale)
 
-    def ppf(self, level: float) -> np.ndarray:
-        return self.location + self.scale * float(ndtri(level))
+    def ppf(self, level: float | np.ndarray) -> np.ndarray:
+        return self.location + self.scale * ndtri(level)
 
     def var(self) -> np.ndarray:
         return self.scale**2
@@ -55,6 +55,69 @@ class NormalMarginal(NamedTuple):
         return total.sum(axis=0)
 
 
+class StudentMarginal(NamedTuple):
+    location: np.ndarray
+    scale: np.ndarray
+    df: np.ndarray
+
+    def pdf(self, y: np.ndarray) -> np.ndarray:
+        t, df = (y - self.location) / self.scale, self._shared_df
+        peak = poch(df / 2, 0.5) / (np.sqrt(np.pi * df) * self.scale)
+        return peak * np.exp(-(df + 1) / 2 * np.log1p(t * t / df))
+
+    def cdf(self, y: np.ndarray) -> np.ndarray:
+        return stdtr(self.df, (y - self.location) / self.scale)
+
+    def sf(self, y: np.ndarray) -> np.ndarray:
+        return stdtr(self.df, (self.location - y) / self.scale)
+
+    def ppf(self, level: float | np.ndarray) -> np.ndarray:
+        return self.location + self.scale * stdtrit(self._shared_df, level)
+
+    def var(self) -> np.ndarray:
+        excess = np.where(self.df > 2, 2 / np.maximum(self.df - 2, 1e-300), np.inf)
+        return self.scale**2 * (1 + excess)
+
+    def rvs(self, size: tuple[int, ...], random_state: np.random.Generator) -> np.ndarray:
+        return self.location + self.scale * random_state.standard_t(self.df, size)
+
+    @property
+    def _shared_df(self) -> np.ndarray:
+        """One column where all rows have the same, as functions of it are slow."""
+        first = self.df[..., :1]
+        return first if (self.df == first).all() else self.df
+
+
+class ExpMarginal(NamedTuple):
+    """The exponential of a normal."""
+
+    latent: NormalMarginal
+
+    def pdf(self, y: np.ndarray) -> np.ndarray:
+        return self.latent.pdf(_log(y)) / np.maximum(y, 1e-300)
+
+    def cdf(self, y: np.ndarray) -> np.ndarray:
+        return self.latent.cdf(_log(y))
+
+    def sf(self, y: np.ndarray) -> np.ndarray:
+        return self.latent.sf(_log(y))
+
+    def ppf(self, level: float | np.ndarray) -> np.ndarray:
+        return np.exp(self.latent.ppf(level))
+
+    def var(self) -> np.ndarray:
+        variance = self.latent.var()
+        return np.expm1(variance) * np.exp(2 * self.latent.location + variance)
+
+    def rvs(self, size: tuple[int, ...], random_state: np.random.Generator) -> np.ndarray:
+        return np.exp(self.latent.rvs(size, random_state))
+
+
+def _log(y: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        return np.log(np.maximum(y, 0))
+
+
 class CensoredMarginal(NamedTuple):
     """A latent normal, clipped to [low, high]."""
 
@@ -71,7 +134,7 @@ class CensoredMarginal(NamedTuple):
     def sf(self, y: np.ndarray) -> np.ndarray:
         return np.where(y < self.low, 1, self.latent.sf(y) * (y < self.high))
 
-    def ppf(self, level: float) -> np.ndarray:
+    def ppf(self, level: float | np.ndarray) -> np.ndarray:
         return np.clip(self.latent.ppf(level), self.low, self.high)
 
     def var(self) -> np.ndarray:

@@ -9,17 +9,20 @@ import numpy as np
 
 from expertree.core.arrays import Array, namespace, special
 from expertree.core.families.base import Curvature, Family, Score, diagonal
-from expertree.core.families.links import IDENTITY, LOG, Parameter
+from expertree.core.families.links import IDENTITY, SIGMA, Parameter
 from expertree.core.families.marginals import CensoredMarginal, Marginal, NormalMarginal
+from expertree.core.families.stirling import HALF_LOG_2PI
+from expertree.core.families.student import StudentT
 
-HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 MIN_VARIANCE_RATIO = 1e-6  # The most that one step of EM may shrink a variance by.
-SIGMA = Parameter("sigma", LOG, "scale")
+
+NEARLY_NORMAL_DOF = 100
+"""From here on, a widened normal has a t's quantiles to within 1%, out to 99.5%."""
 
 
 @dataclass(frozen=True)
-class Normal(Family):
-    """Independent targets y ~ N(z, σ²), with σ = exp(s)."""
+class Gaussian(Family):
+    """What the families that are built on y ~ N(z, σ²), with σ = exp(s), have in common."""
 
     link = IDENTITY
     dispersion = (SIGMA,)
@@ -54,7 +57,26 @@ class Normal(Family):
 
 
 @dataclass(frozen=True)
-class MultivariateNormal(Normal):
+class Normal(Gaussian):
+    """Independent targets y ~ N(z, σ²), with σ = exp(s)."""
+
+    def predictive(self, dof: np.ndarray) -> Family:
+        """Student's t, as in the textbook. A mixture on many rows is spared its cost."""
+        is_t = np.isfinite(dof).all() and (len(dof) == 1 or dof.min() < NEARLY_NORMAL_DOF)
+        return StudentT(self.n_targets) if is_t and type(self) is Normal else self
+
+    def predictive_scores(
+        self, z: Array, s: Array, variance: Array, dof: np.ndarray
+    ) -> tuple[Array, Array]:
+        if self.predictive(dof) is self:
+            return super().predictive_scores(z, s, variance, dof)
+        log_scale = self.widened(z, s, variance)[1]
+        log_df = np.log(dof - 1)[:, None, None] + 0 * log_scale
+        return z, namespace(z).concatenate([log_scale, log_df], axis=1)
+
+
+@dataclass(frozen=True)
+class MultivariateNormal(Gaussian):
     """Targets with a full covariance, in modified Cholesky form so that any s is valid.
 
     The innovations e = T (y − z) are independent normals, where T is unit lower triangular.
@@ -144,7 +166,7 @@ class MultivariateNormal(Normal):
 
 
 @dataclass(frozen=True)
-class CensoredNormal(Normal):
+class CensoredNormal(Gaussian):
     """One normal target that is recorded as `low` when below it, and as `high` when above it.
 
     A bound is a point mass. Its density is the mass spread over one `resolution` step, which
@@ -166,6 +188,7 @@ class CensoredNormal(Normal):
     high: float | None = None
     resolution: float = 1.0
 
+    least_squares: ClassVar[bool] = False
     LEAK: ClassVar[float] = 1e-6
 
     def __post_init__(self) -> None:
@@ -208,6 +231,16 @@ class CensoredNormal(Normal):
             dz = xp.where(y == bound, -hazard * outward * xp.exp(-s), dz)
             ds = xp.where(y == bound, hazard * t, ds)
         return dz, ds
+
+    def curvature(self, z: np.ndarray, s: Array, y: np.ndarray) -> Curvature:
+        xp = namespace(z)
+        of_z, of_s = 1 + 0 * z, 2 + 0 * z
+        for bound, outward in self._bounds():
+            t = outward * (z - bound) * xp.exp(-s)
+            curving = xp.clip(_hazard(t) * (_hazard(t) + t), 0, 1)
+            of_z = xp.where(y == bound, curving, of_z)
+            of_s = xp.where(y == bound, curving * (1 + t * t), of_s)
+        return diagonal(of_z * xp.exp(-2 * s)), diagonal(of_s)
 
     def mean(self, z: Array, s: Array) -> Array:
         xp = namespace(z)

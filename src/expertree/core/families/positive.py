@@ -8,15 +8,16 @@ import numpy as np
 from expertree.core.arrays import Array, namespace
 from expertree.core.families.base import Curvature, Family, diagonal, require
 from expertree.core.families.links import LOG, Parameter, finite_exp
-from expertree.core.families.marginals import Marginal
-from expertree.core.families.normal import HALF_LOG_2PI, Normal
+from expertree.core.families.marginals import ExpMarginal, Marginal, NormalMarginal
+from expertree.core.families.normal import HALF_LOG_2PI, Gaussian
 from expertree.core.families.stirling import remainder, remainder_slope
 
 
 @dataclass(frozen=True)
-class LogNormal(Normal):
+class LogNormal(Gaussian):
     """Independent targets with log y ~ N(z, σ²) and σ = exp(s)."""
 
+    name = "log-normal"
     link = LOG
     dispersion = (Parameter("sigma", LOG),)
     standardized: ClassVar[bool] = False
@@ -36,6 +37,9 @@ class LogNormal(Normal):
         dz = d_mean * self.mean(z, s)
         return dz, dz * namespace(z).exp(2 * s)
 
+    def widened(self, z: Array, s: Array, variance: Array) -> tuple[Array, Array]:
+        return z - variance / 2, super().widened(z, s, variance)[1]
+
     def start(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return super().start(np.log(y))
 
@@ -46,9 +50,7 @@ class LogNormal(Normal):
         require(y > 0, y, "log-normal", "positive")
 
     def marginal(self, z: np.ndarray, s: np.ndarray) -> Marginal:
-        from scipy import stats
-
-        return stats.lognorm(np.exp(s), scale=np.exp(z))
+        return ExpMarginal(NormalMarginal(z, np.exp(s)))
 
 
 @dataclass(frozen=True)

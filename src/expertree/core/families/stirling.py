@@ -4,9 +4,11 @@ The t, gamma and negative binomial densities hold differences of log Γ, which l
 as the shape grows. Written with the remainder, the large terms cancel on paper instead.
 """
 
-from expertree.core.arrays import Array, namespace, special
-from expertree.core.families.normal import HALF_LOG_2PI
+import math
 
+from expertree.core.arrays import Array, namespace, special
+
+HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 _SERIES_FROM = 15.0
 
 

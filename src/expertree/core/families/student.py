@@ -8,10 +8,9 @@ import numpy as np
 
 from expertree.core.arrays import Array, namespace
 from expertree.core.families.base import Curvature, Family, diagonal
-from expertree.core.families.links import IDENTITY, LOG_ABOVE_ONE, Parameter
-from expertree.core.families.marginals import Marginal
-from expertree.core.families.normal import HALF_LOG_2PI, SIGMA
-from expertree.core.families.stirling import remainder, remainder_slope
+from expertree.core.families.links import IDENTITY, LOG_ABOVE_ONE, SIGMA, Parameter
+from expertree.core.families.marginals import Marginal, StudentMarginal
+from expertree.core.families.stirling import HALF_LOG_2PI, remainder, remainder_slope
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,5 @@ class StudentT(Family):
         return centre, s
 
     def marginal(self, z: np.ndarray, s: np.ndarray) -> Marginal:
-        from scipy import stats
-
         log_scale, df = self._split(s)
-        return stats.t(df, z, np.exp(log_scale))
+        return StudentMarginal(z, np.exp(log_scale), df)

@@ -67,6 +67,7 @@ class Block(NamedTuple):
     weight: np.ndarray | None  # (m,)
     offset: np.ndarray | None  # (1, m)
     bounds: np.ndarray | None  # (u + 1,): group i is the rows from bounds[i] to bounds[i + 1]
+    relative: np.ndarray | None = None  # (m,) the factor of each weight that counts no rows
 
     @staticmethod
     def of(
@@ -74,6 +75,7 @@ class Block(NamedTuple):
         expert_inputs: tuple[int, ...] | None,
         gate_inputs: tuple[int, ...] | None,
         bounds: np.ndarray | None = None,
+        relative: np.ndarray | None = None,
     ) -> "Block":
         gates = experts = Design.of(batch.X, expert_inputs)
         if bounds is not None:
@@ -81,7 +83,7 @@ class Block(NamedTuple):
         elif gate_inputs != expert_inputs:
             gates = Design.of(batch.X, gate_inputs)
         response, weight, offset = map_arrays(np.ascontiguousarray, tuple(batch[1:]))
-        return Block(experts, gates, response, weight, offset, bounds)
+        return Block(experts, gates, response, weight, offset, bounds, relative)
 
     @property
     def Y(self) -> np.ndarray:
@@ -120,8 +122,9 @@ class Block(NamedTuple):
         gates = experts
         if self.gates is not self.experts:
             gates = map_arrays(lambda array: _columns(array, units), self.gates)
-        response, weight, offset = map_arrays(lambda array: _columns(array, rows), self[2:5])
-        return Block(experts, gates, response, weight, offset, bounds)
+        own = self.response, self.weight, self.offset, self.relative
+        response, weight, offset, relative = map_arrays(lambda array: _columns(array, rows), own)
+        return Block(experts, gates, response, weight, offset, bounds, relative)
 
     def to_units(self, values: np.ndarray) -> np.ndarray:
         """From (..., m) to (..., u): each group's weighted sum."""

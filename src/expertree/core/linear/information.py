@@ -15,7 +15,7 @@ from expertree.core.linear.statistics import expect, gate_sums
 
 
 def information(layout: Layout, theta: np.ndarray, block: Block) -> tuple[np.ndarray, ...]:
-    """At θ (1, P): −∂² log-likelihood / ∂θ², the units' squared scores summed, and the score."""
+    """At θ (1, P): −∂² log-likelihood / ∂θ², the variance of the score, and the score."""
     block, (_, P), u = block.with_products(), theta.shape, block.n_units
     z, s, log_share, _, H = expect(layout, theta, block)
     H = H[:, 0]
@@ -54,8 +54,10 @@ def information(layout: Layout, theta: np.ndarray, block: Block) -> tuple[np.nda
 
     score = -scores @ weight
     scores *= np.sqrt(weight)
-    squared_scores = scores @ scores.T
-    return observed + squared_scores, squared_scores, score
+    squared_scores = meat = scores @ scores.T
+    if block.relative is not None and block.bounds is None:
+        meat = scores * block.relative @ scores.T
+    return observed + squared_scores, meat, score
 
 
 class _GateScores(NamedTuple):
@@ -110,7 +112,7 @@ class _GateScores(NamedTuple):
 def _expert_coefficients(layout: Layout) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each coefficient of an expert: its score, its input and (K, ·) its position in θ."""
     pieces = [piece for piece in layout.pieces if piece.role != "gate"]
-    first_scores = 0, pieces[0].shape[1]
+    first_scores = np.cumsum([0, *(piece.shape[1] for piece in pieces)])
     grids = [np.indices(piece.shape[1:]).reshape(2, -1) for piece in pieces]
     score = np.concatenate(
         [grid[0] + first for grid, first in zip(grids, first_scores, strict=False)]
@@ -128,25 +130,24 @@ def _score_derivatives(
     needs to know only its gradient.
     """
     family, y = layout.model.family.given(block.response), block.Y
-    q, first, is_free = family.n_targets, int(family.normalized), layout.dispersion is not None
-
-    def gradient(scores: np.ndarray) -> np.ndarray:
-        dz, ds = family.gradient(scores[:, :q], scores[:, q:] if is_free else s, y)
-        return np.concatenate([dz[:, first:], ds] if is_free else [dz[:, first:]], axis=1)
+    q, m = family.n_targets, z.shape[2]
+    n_fixed = 0 if layout.dispersion else family.n_dispersion - family.n_varying
+    free = np.r_[int(family.normalized) : q, q + n_fixed : q + family.n_dispersion]
 
     def joined(of_z: Array, of_s: Array) -> np.ndarray:
-        parts = [of_z, of_s] if is_free else [of_z]
-        return np.concatenate(
-            [np.broadcast_to(v, (len(z), v.shape[1], z.shape[2])) for v in parts], 1
-        )
+        both = (v for v in (of_z, of_s) if v is not None)
+        return np.concatenate([np.broadcast_to(v, (len(z), v.shape[1], m)) for v in both], 1)
+
+    def gradient(scores: np.ndarray) -> np.ndarray:
+        at = scores[:, :q], None if s is None else scores[:, q:]
+        return joined(*family.gradient(*at, y))[:, free]
 
     scores = joined(z, s)
     diagonals = [v if v is None else np.einsum("kiim->kim", v) for v in family.curvature(z, s, y)]
     steps = 1e-4 / np.sqrt(np.maximum(joined(*diagonals), 1))
     hessians = []
-    for j in range(first, scores.shape[1]):
+    for j in free:
         step = steps * (np.arange(scores.shape[1]) == j)[:, None]
-        hessians.append(
-            (gradient(scores + step) - gradient(scores - step)) / (2 * step[:, j, None])
-        )
+        change = gradient(scores + step) - gradient(scores - step)
+        hessians.append(change / (2 * step[:, j, None]))
     return gradient(scores), np.stack(hessians, axis=1)

@@ -22,7 +22,7 @@ class Piece:
     The first score of a softmax is held at 0, and is not among the d.
     """
 
-    role: Literal["location", "dispersion", "gate"]
+    role: Literal["location", "dispersion", "varying", "gate"]
     start: int
     shape: tuple[int, int, int]  # (J, d, p)
     tied: tuple[int, ...] = ()  # Inputs whose coefficients all J maps share.
@@ -119,7 +119,7 @@ class Layout:
 
     @cached_property
     def pieces(self) -> tuple[Piece, ...]:
-        """The locations, the dispersions if they are free, then the gates of each width."""
+        """The locations, any free or varying dispersion scores, then the gates of each width."""
         model, family, K = self.model, self.model.family, self.tree.n_leaves
         p, pieces = len(self.expert_inputs) + 1, list[Piece]()
 
@@ -131,9 +131,11 @@ class Layout:
 
         tied = tuple(self.expert_inputs.index(row) + 1 for row in self.shared_inputs)
         add(Piece("location", 0, (K, family.n_targets - family.normalized, p), tied))
-        if family.n_dispersion and model.scale != "fixed":
-            shape = (K, family.n_dispersion, p if model.scale == "input" else 1)
+        if (r := family.n_dispersion - family.n_varying) and model.scale != "fixed":
+            shape = (K, r, p if model.scale == "input" else 1)
             add(Piece("dispersion", 0, shape, (0,) if model.scale == "shared" else ()))
+        if family.n_varying:
+            add(Piece("varying", 0, (K, family.n_varying, p), tied))
         for width in sorted({len(gate) for gate in self.tree.gates}):
             firsts = tuple(gate.start for gate in self.tree.gates if len(gate) == width)
             add(Piece("gate", 0, (len(firsts), width - 1, len(self.gate_inputs) + 1), (), firsts))
@@ -142,6 +144,10 @@ class Layout:
     @cached_property
     def dispersion(self) -> Piece | None:
         return next((piece for piece in self.pieces if piece.role == "dispersion"), None)
+
+    @cached_property
+    def varying(self) -> Piece | None:
+        return next((piece for piece in self.pieces if piece.role == "varying"), None)
 
     @cached_property
     def gates(self) -> tuple[Piece, ...]:
@@ -188,6 +194,8 @@ class Layout:
                 experts, dispersion = np.concatenate([experts, dispersion], axis=1), None
             elif self.model.scale == "shared":
                 dispersion = dispersion[:1]
+        if self.varying is not None:
+            experts = np.concatenate([experts, theta[self.varying.index]], axis=1)
         gates = (_dense(self.edge_coefficients(theta[None])[:, 0]),) if self.gates else ()
         return Params((_dense(experts),), gates, dispersion)
 
@@ -198,7 +206,12 @@ class Layout:
         z, s = experts[:, : family.n_targets], experts[:, family.n_targets :]
         theta[self.pieces[0].index] = z[:, 1:] - z[:, :1] if family.normalized else z
         if self.dispersion is not None:
-            theta[self.dispersion.index] = s if params.dispersion is None else params.dispersion
+            own = (
+                s[:, : self.dispersion.shape[1]] if params.dispersion is None else params.dispersion
+            )
+            theta[self.dispersion.index] = own
+        if self.varying is not None:
+            theta[self.varying.index] = s[:, -family.n_varying :]
         for piece in self.gates:
             scores = _matrix(params.gates[0])[piece.edges]
             theta[piece.index] = scores[:, 1:] - scores[:, :1]

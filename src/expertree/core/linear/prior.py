@@ -68,6 +68,7 @@ class Prior:
     alpha: float
     baseline: Baseline
     floor: np.ndarray | None = None
+    copies: float = 1.0  # The weight that one distinct row has, on average.
 
     def with_floor(self) -> "Prior":
         """The last resort: a floor so high that no expert can count as collapsed."""
@@ -79,7 +80,9 @@ class Prior:
         theta = np.zeros(layout.size)
         theta[layout.pieces[0].index[..., 0]] = self.baseline.z
         if layout.dispersion is not None:
-            theta[layout.dispersion.index[..., 0]] = self.baseline.s
+            theta[layout.dispersion.index[..., 0]] = self.baseline.s[: layout.dispersion.shape[1]]
+        if layout.varying is not None:
+            theta[layout.varying.index[..., 0]] = self.baseline.s[-layout.varying.shape[1] :]
         return theta
 
     def precision(self, layout: Layout, piece: Piece) -> np.ndarray:
@@ -94,7 +97,7 @@ class Prior:
         is_softmax = piece.role == "gate" or family.normalized
         between_scores = np.eye(d) - is_softmax / (d + 1)
         precisions = np.full(p, COEFFICIENT_PRECISION)
-        if piece.role == "gate" or family.discrete:
+        if piece.role != "location" or family.discrete:
             precisions[1:] = min(SCORE_PRECISION * (p - 1), 1)
         return self.alpha * np.kron(between_scores, np.diag(precisions))
 
@@ -127,7 +130,7 @@ class Prior:
             counts, log_spreads = (v.mean(axis=1, keepdims=True) for v in (counts, log_spreads))
         log_spread = log_spreads / counts
         narrow = log_spread < self.baseline.s[:q] + math.log(NARROW)
-        few = counts < layout.pieces[0].shape[2] + q + 3
+        few = counts / self.copies < layout.pieces[0].shape[2] + q + 3
         # Only the floor or the prior holds σ up: the residuals are next to nothing.
         exact = log_spread < np.log(1.5 * min_spread[:, 0])
         exact |= self.spread_penalty(log_spread)[1] < -0.75 * counts

@@ -112,7 +112,8 @@ def statistics(
     log_spreads = None
     if layout.dispersion is not None:
         design = block.experts if layout.model.scale == "input" else None
-        gradient, curvature = _expert_sums(ds, of_s, weights, counts, design)
+        r = layout.dispersion.shape[1]
+        gradient, curvature = _expert_sums(ds[:, :r], of_s[:, :r, :r], weights, counts, design)
         if min_spread is not None:
             blur = _gradient_sum(_blur(s, min_spread), weights, counts, design)
             gradient = add_at(gradient, np.s_[:, : family.n_targets], -blur)
@@ -120,6 +121,8 @@ def statistics(
         log_spreads = _by_start(
             _gradient_sum(s[:, : family.n_targets], weights, counts, None)[..., 0], S
         )
+    if n := family.n_varying:
+        sums.append(_expert_sums(ds[:, -n:], of_s[:, -n:, -n:], weights, counts, block.experts))
     sums = [(_by_start(gradient, S), _by_start(curvature, S)) for gradient, curvature in sums]
 
     if log_share is not None:
@@ -183,6 +186,16 @@ def _scores(coefficients: np.ndarray, X: np.ndarray) -> np.ndarray:
 
 
 def _dispersions(layout: Layout, theta: np.ndarray, block: Block) -> Array:
+    spreads = _spreads(layout, theta, block)
+    if layout.varying is None:
+        return spreads
+    varying = _scores(layout.varying.coefficients(theta), block.experts.X)
+    if spreads is None:
+        return varying
+    return namespace(varying).concatenate([spreads + 0 * varying[:, :1], varying], axis=1)
+
+
+def _spreads(layout: Layout, theta: np.ndarray, block: Block) -> Array:
     if layout.dispersion is None:
         fixed = layout.model.fixed_dispersion
         return np.array(fixed).reshape(1, -1, 1) if fixed else None

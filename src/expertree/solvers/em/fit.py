@@ -14,21 +14,25 @@ from expertree.core.arrays import flatten
 from expertree.core.ensemble import Member
 from expertree.core.linear.layout import Layout
 from expertree.core.linear.prior import Baseline, Prior
+from expertree.core.predictive import Calibration, Uncertainty
 from expertree.core.tree import Tree
 from expertree.data.dataset import Dataset
+from expertree.data.repeats import row_keys
 from expertree.engine.progress import progress_bar
 from expertree.engine.threads import single_threaded_blas
 from expertree.model import Model
 from expertree.solvers import Resumable
 from expertree.solvers.em import online, shapes, starts
 from expertree.solvers.em.data import BlockMaker, Data, sample_assignment
+from expertree.solvers.em.evidence import coefficient_uncertainty, design_effect
 from expertree.solvers.em.growth import Growth, grow
 from expertree.solvers.em.iteration import fit_assignment
 from expertree.solvers.em.problem import Problem
 from expertree.solvers.em.result import Criteria, LinearFit, SolverState, log_jacobian
 from expertree.solvers.em.search import Fit, Search, from_start, on_all_rows, search
 from expertree.solvers.em.stages import StageLog
-from expertree.solvers.em.uncertainty import uncertainty
+from expertree.solvers.em.uncertainty import covariance
+from expertree.specification import Weighting
 
 MAX_INFERRED = 1000
 """With more parameters than this, standard errors take longer than the fit, and are not default."""
@@ -84,6 +88,7 @@ def fit(
             converged=bool(best.run.converged[0]),
             history=np.array(settings.history) + shift,
             growth_path=earlier.growth_path if earlier else tuple(path),
+            has_relative_weights=maker.weighting.is_relative,
         )
 
     def on_iteration(done: float) -> None:
@@ -133,6 +138,11 @@ def fit_online(
         _trained(maker.model, layout, theta),
         SolverState(layout, problem.prior, theta, None, True),
     )
+    model = replace(
+        model,
+        uncertainty=_updated(model.uncertainty, coefficient_uncertainty(problem, stream, 1.0)),
+    )
+    model = replace(model, calibration=Calibration(), forecast=None)  # Of the earlier rows.
     if earlier is None:
         return LinearFit(model, state, layout.size, stream)
     unmeasured = replace(earlier, criteria=None, expert_weights=None, uncertainty=None, notes=[])
@@ -141,9 +151,17 @@ def fit_online(
 
 def criteria(fitted: LinearFit, dataset: Dataset, n_jobs: int | None) -> Criteria:
     """The likelihood and information criteria of a fit on any rows."""
-    data = BlockMaker(fitted.model, fitted.layout, None, n_jobs).of_dataset(dataset)
+    weighting = Weighting(None, fitted.model.weight_unit)
+    data = BlockMaker(fitted.model, fitted.layout, weighting, n_jobs).of_dataset(dataset)
     problem = Problem(fitted.layout, fitted.state.prior, *data)
     return Criteria.of(problem, fitted.theta, fitted.n_parameters, fitted.model)
+
+
+def _updated(earlier: Uncertainty | None, now: Uncertainty | None) -> Uncertainty | None:
+    """What a gap adds is not measured again."""
+    if earlier is None or now is None:
+        return now
+    return now._replace(of_gaps=earlier.of_gaps, of_new_labels=earlier.of_new_labels)
 
 
 def _trained(model: Model, layout: Layout, theta: np.ndarray) -> Model:
@@ -151,7 +169,18 @@ def _trained(model: Model, layout: Layout, theta: np.ndarray) -> Model:
 
 
 def _problem(maker: BlockMaker, data: Data, options: Options, state: SolverState | None) -> Problem:
-    prior = state.prior if state else Prior(0, Baseline.of(maker.model.family, data.sample))
+    if state:
+        prior = state.prior
+    else:
+        copies = 1.0
+        if (
+            data.clusters is not None
+            and maker.weighting.repeats.by
+            and maker.weighting.relative_unit is None
+        ):
+            cells = np.vstack([data.sample.experts.X, data.sample.Y]).T
+            copies = data.sample.total_weight / len(np.unique(row_keys(cells)))
+        prior = Prior(0, Baseline.of(maker.layout.model.family, data.sample), copies=copies)
     prior = replace(prior, alpha=options.alpha)
     return Problem(maker.layout, prior, *data, options.tol, maker.n_jobs, options.device)
 
@@ -208,11 +237,20 @@ def _measured(found: LinearFit, problem: Problem, options: Options) -> LinearFit
         )
     if empty := (np.flatnonzero(sums.counts[0] < min(0.5, n / 1e3)) + 1).tolist():
         warn(f"Experts {empty} (counting from 1) hold no rows. A smaller tree would do.")
+    # Plain maximum likelihood takes the rows as they are given.
+    effect = design_effect(problem, theta) if options.alpha or found.has_relative_weights else 1.0
+    stream = online.Stream.of(sums)
     return replace(
         found,
-        stream=online.Stream.of(sums),
+        model=replace(
+            found.model,
+            uncertainty=_updated(
+                found.model.uncertainty, coefficient_uncertainty(problem, stream, effect)
+            ),
+        ),
+        stream=stream,
         criteria=Criteria.of(problem, theta, found.n_parameters, found.model),
         expert_weights=sums.counts[0] / n,
-        uncertainty=uncertainty(problem, theta) if infers else None,
+        uncertainty=covariance(problem, theta) if infers else None,
         notes=notes,
     )

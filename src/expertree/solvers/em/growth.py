@@ -9,6 +9,7 @@ import numpy as np
 
 from expertree.core.tree import Tree
 from expertree.solvers.em import shapes, starts
+from expertree.solvers.em.evidence import design_effect, penalty
 from expertree.solvers.em.iteration import begin, fit_assignment
 from expertree.solvers.em.problem import Problem
 from expertree.solvers.em.search import (
@@ -60,12 +61,13 @@ class Step(NamedTuple):
 
 @dataclass
 class Growth:
-    """The path so far, and the model on it with the lowest BIC."""
+    """The path so far, and the best model on it by BIC, with rows counted by their evidence."""
 
     problem: Problem
     settings: Search
     path: list[Step] = field(default_factory=list)
     best: Fit = field(init=False)
+    _best_terms: tuple[float, Problem, np.ndarray, float] = field(init=False)
 
     def record(self, move: str, fit: Fit) -> None:
         """Judge a fit to the sample on all rows."""
@@ -73,9 +75,22 @@ class Growth:
         tree, n_parameters = fit.problem.layout.tree, fit.problem.n_parameters
         log_likelihood = whole.log_likelihood()
         bic = -2 * log_likelihood + n_parameters * float(np.log(self.problem.total_weight))
-        is_best = all(bic < step.bic - 1e-2 for step in self.path) and whole.is_sound
-        if is_best or not self.path:
+        effect = own_effect = design_effect(fit.problem, fit.theta)
+        counts = whole.run.point.sums.counts[0]
+        if not self.path:
+            is_best = True
+        else:  # The larger tree fits better, so its residuals show the design effect more truly.
+            best_likelihood, best_problem, best_counts, best_effect = self._best_terms
+            if _size(fit) < _size(self.best):
+                effect = best_effect
+            gain = 2 * (log_likelihood - best_likelihood) / effect
+            cost = penalty(whole.problem, counts, effect) - penalty(
+                best_problem, best_counts, effect
+            )
+            is_best = gain > cost + 1e-2 and whole.is_sound
+        if is_best:
             self.best, self.settings.best = fit, whole
+            self._best_terms = log_likelihood, whole.problem, counts, own_effect
         self.path.append(Step(move, tree, log_likelihood, n_parameters, bic))
 
     def _on_all_rows(self, fit: Fit) -> Fit:
@@ -94,7 +109,7 @@ def grow(growth: Growth, max_experts: int) -> Fit:
     growth.record("start", fit)
 
     layout, sample = problem.layout, problem.sample
-    room = growth.problem.total_weight // (layout.pieces[0].shape[2] + 4)
+    room = growth.problem.total_weight / problem.prior.copies // (layout.pieces[0].shape[2] + 4)
     most = min(max_experts, room, sample.n_units // 2)
     while _size(fit) < min(most, _size(growth.best) + PATIENCE):
         fit = settings.stage(problem, _with_one_more, problem, fit, settings)

@@ -20,7 +20,7 @@ from expertree.solvers.em.device import statistics_on
 TILE = 131_072
 """Experts × starts × rows that are handled at once: few enough to stay in the processor's cache."""
 
-MAX_STEP = {"location": 5.0, "dispersion": 2.0, "gate": 20.0}
+MAX_STEP = {"location": 5.0, "dispersion": 2.0, "varying": 5.0, "gate": 20.0}
 """How far a Newton step may go where the curvature all but vanishes."""
 
 JITTER = 1e-10
@@ -52,6 +52,9 @@ class Problem:
     blocks: Blocks
     total_weight: float
     sample: Block
+    clusters: np.ndarray | None = (
+        None  # Of the sample's rows: those that are one piece of evidence.
+    )
     tol: float = 1e-9
     n_jobs: int | None = 1
     device: str = "cpu"
@@ -62,7 +65,10 @@ class Problem:
     def on(self, block: Block) -> "Problem":
         """The same model, for the rows of one block. They are too few to repay compiling."""
         blocks, weight = LocalBlocks([block]), block.total_weight
-        return replace(self, blocks=blocks, total_weight=weight, sample=block, device="cpu")
+        clusters = self.clusters if block is self.sample else None
+        return replace(
+            self, blocks=blocks, total_weight=weight, sample=block, clusters=clusters, device="cpu"
+        )
 
     @cached_property
     def is_sampled(self) -> bool:

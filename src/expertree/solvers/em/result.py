@@ -15,7 +15,7 @@ from expertree.solvers.em.growth import Step
 from expertree.solvers.em.iteration import Memory
 from expertree.solvers.em.online import Stream
 from expertree.solvers.em.problem import Problem
-from expertree.solvers.em.uncertainty import Uncertainty
+from expertree.solvers.em.uncertainty import Covariance
 
 
 class SolverState(NamedTuple):
@@ -65,7 +65,8 @@ class LinearFit:
     growth_path: tuple[Step, ...] = ()
     criteria: Criteria | None = None
     expert_weights: np.ndarray | None = None
-    uncertainty: Uncertainty | None = None
+    uncertainty: Covariance | None = None
+    has_relative_weights: bool = False  # Standard errors are then always the sandwich's.
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:

@@ -36,7 +36,7 @@ class Errors(NamedTuple):
     shortfall: np.ndarray  # How far maximum likelihood lies from it, in standard errors.
 
 
-class Uncertainty(NamedTuple):
+class Covariance(NamedTuple):
     """The covariance of θ is `axes` `axes`ᵀ, and its sandwich form `axes` `meat` `axes`ᵀ."""
 
     axes: np.ndarray  # (P, P): directions, as columns one standard error long
@@ -63,7 +63,7 @@ class Uncertainty(NamedTuple):
         )
 
 
-def uncertainty(problem: Problem, theta: np.ndarray) -> Uncertainty:
+def covariance(problem: Problem, theta: np.ndarray) -> Covariance:
     """From the observed information at θ (P,)."""
     sums = problem.total(information, theta[None], TILE)
     observed, squared_scores, score = map(np.nan_to_num, sums)
@@ -90,4 +90,4 @@ def uncertainty(problem: Problem, theta: np.ndarray) -> Uncertainty:
     meat = np.where(
         np.outer(is_sound, is_sound), axes.T @ squared_scores @ axes, np.diag(~is_sound)
     )
-    return Uncertainty(axes, meat, kinds, is_sound * (score @ axes))
+    return Covariance(axes, meat, kinds, is_sound * (score @ axes))

@@ -1,126 +1,89 @@
-"""Calibration: the few numbers that make a pooled prediction honest on held-out rows.
-
-Class scores are multiplied by a temperature, and a spread becomes a·σ + b. Both can be written
-into the members' own parameters, so the calibrated model is an ordinary one. Where that leaves
-the intervals too wide, the experts' means are also drawn together.
-"""
+"""Calibration: the few numbers that make a pooled prediction honest on held-out rows."""
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
 
-from expertree.core import summaries
-from expertree.core.arrays import Array, sigmoid
 from expertree.core.ensemble import Components, Member
 from expertree.core.families import Family
 from expertree.core.initialize import shift_scores
 from expertree.core.layers import Dense
-from expertree.core.mixture import Bounds, posterior
+from expertree.core.mixture import blend, posterior
+from expertree.core.predictive import Calibration, calibrated, log_ratio
+
+PRIOR_ROWS = np.array([8.0, 8.0, 20.0, 1.0])
+"""The rows' worth with which sharpness, contraction, tilt and gain are drawn to no change."""
+
+LIMITS = [(-3.0, 1.5), (-3.0, 0.3), (-0.8, 0.5), (-8.0, 8.0)]
 
 
-class Rescaling(NamedTuple):
-    sharpness: float = 1.0  # Multiplies class scores.
-    log_gain: Array = None  # (q, 1): log a
-    log_floor: Array = None  # (q, 1): log b
+class HeldOut(NamedTuple):
+    """Targets (q, m) that a prediction has not seen, their weights, and the least log σ (q, 1)."""
+
+    Y: np.ndarray
+    weight: np.ndarray
+    log_floor: np.ndarray | None
 
 
-def fit_rescaling(
-    family: Family, mixture: Components, Y: np.ndarray, weight: np.ndarray, bounds: Bounds | None
-) -> Rescaling:
-    """Minimise the held-out NLL. No spread goes under the floor of `bounds`."""
-    share, q = weight / weight.sum(), family.n_targets
-    # A prior worth a few rows keeps a handful of held-out rows from deciding too much.
-    caution = (share**2).sum()
+def fit_calibration(
+    family: Family, mixture: Components, rows: HeldOut, is_full: bool
+) -> Calibration:
+    """Minimise the held-out NLL. Unless it `is_full`, only the sharpness or the gain is free."""
+    share, q = rows.weight / rows.weight.sum(), family.n_targets
+    has_spread = mixture.s is not None and rows.log_floor is not None
+    if not (family.has_classes or has_spread):
+        return Calibration()
+    is_shaped = is_full and has_spread
+    is_free = np.array([family.has_classes, is_shaped, is_shaped, *[has_spread] * q])
+    prior = np.append(PRIOR_ROWS, [PRIOR_ROWS[-1]] * (q - 1)) * (share**2).sum()
+    family, offsets = family.given(mixture.known), mixture.z - blend(mixture.log_weight, mixture.z)
+    log_spread = mixture.s[:, :q] if mixture.s is not None and has_spread else np.zeros((1, q, 1))
+    typical = blend(mixture.log_weight, log_spread).mean(axis=1, keepdims=True)
 
-    def nll(z: np.ndarray, s: np.ndarray | None) -> tuple[float, np.ndarray, np.ndarray | None]:
-        log_p, H = posterior(mixture.log_weight, family.log_density(z, s, Y))
-        dz, ds = family.gradient(z, s, Y)
-        H = (H * share)[:, None]
-        return -float(share @ log_p), H * dz, None if ds is None else H * ds
+    def unpack(theta: np.ndarray) -> Calibration:
+        if not has_spread:
+            return Calibration(sharpness=float(np.exp(theta[0])))
+        spread = theta[3:, None], float(theta[2]), typical, rows.log_floor
+        return Calibration(float(np.exp(theta[1])), 1.0, None, *spread)
 
-    def by_sharpness(theta: np.ndarray) -> tuple[float, np.ndarray]:
-        z = mixture.z * np.exp(theta[0])
-        loss, dz, _ = nll(z, None)
-        return loss + 4 * caution * theta[0] ** 2, (dz * z).sum() + 8 * caution * theta
+    def loss(theta: np.ndarray) -> tuple[float, np.ndarray]:
+        _, z, s, _ = calibrated(mixture, calibration := unpack(theta))
+        log_p, H = posterior(mixture.log_weight, family.log_density(z, s, rows.Y))
+        (dz, ds), H, slope = family.gradient(z, s, rows.Y), (H * share)[:, None], 0 * theta
+        if has_spread:
+            ds = H * ds[:, :q] * (s[:, :q] > rows.log_floor)  # type: ignore[index]
+            slope[3:] = ds.sum(axis=(0, 2))
+            if is_shaped:
+                slope[1] = calibration.contraction * (H * dz * offsets).sum()
+                slope[2] = (ds * log_ratio(log_spread, typical)).sum()
+        else:
+            slope[0] = (H * dz * z).sum()
+        return 0.5 * prior @ theta**2 - share @ log_p, slope + prior * theta
 
-    if family.has_classes:
-        return Rescaling(float(np.exp(_minimize(by_sharpness, [0.0], [(-3, 1.5)])[0])))
-    if bounds is None or mixture.s is None:
-        return Rescaling()
-
-    least, most = bounds.floor[:q], bounds.cap[:q]
-    raw = _above_floor(mixture.s[:, :q], least)
-    typical = np.exp((np.exp(mixture.log_weight)[:, None] * mixture.s[:, :q] @ share).sum(axis=0))[
-        :, None
-    ]
-
-    def unpack(theta: np.ndarray) -> Rescaling:
-        return Rescaling(1.0, theta[:q, None], np.log(np.exp(least) + theta[q:, None] * typical))
-
-    def by_spread(theta: np.ndarray) -> tuple[float, np.ndarray]:
-        assert mixture.s is not None
-        _, log_gain, log_floor = unpack(theta)
-        s = np.logaddexp(np.minimum(raw + log_gain, most), log_floor)
-        loss, _, ds = nll(mixture.z, np.concatenate([s, mixture.s[:, q:]], axis=1))
-        assert ds is not None
-        slope = sigmoid(raw + log_gain - log_floor) * (raw + log_gain < most)
-        d_gain = (ds[:, :q] * slope).sum(axis=(0, 2))
-        d_floor = (ds[:, :q] * np.exp(-s) * typical).sum(axis=(0, 2))
-        prior = 0.5 * caution * theta[:q] @ theta[:q]
-        return loss + prior, np.concatenate([d_gain + caution * theta[:q], d_floor])
-
-    return unpack(_minimize(by_spread, [0.0] * 2 * q, [(-8, 8)] * q + [(0, None)] * q))
-
-
-def needs_contraction(
-    family: Family, mixture: Components, Y: np.ndarray, weight: np.ndarray
-) -> bool:
-    """Whether the 90% intervals hold clearly too many rows, and a contraction keeps the mean."""
-    if not family.standardized or family.point_masses != (None, None):
-        return False
-    share = weight / weight.sum()
-    coverage = (abs(summaries.cdf(family, mixture, Y) - 0.5) < 0.45).mean(axis=0) @ share
-    standard_error = np.sqrt(0.9 * 0.1 * (share**2).sum())
-    return coverage > max(0.95, 0.9 + 4 * standard_error)
-
-
-def rescaled_components(
-    mixture: Components, rescaling: Rescaling, bounds: Bounds | None
-) -> Components:
-    sharpness, log_gain, log_floor = rescaling
-    if log_gain is None or mixture.s is None or bounds is None:
-        return mixture._replace(z=mixture.z * sharpness)
-    q, s = len(log_gain), mixture.s.copy()
-    raw = _above_floor(s[:, :q], bounds.floor[:q]) + log_gain
-    s[:, :q] = np.logaddexp(np.minimum(raw, bounds.cap[:q]), log_floor)
-    return mixture._replace(s=s)
-
-
-def rescaled_member(member: Member, rescaling: Rescaling) -> Member:
-    model, params, _ = member
-    sharpness, log_gain, log_floor = rescaling
-    if log_gain is None or params.bounds is None:
-        W, b = params.experts[-1]
-        params = params._replace(
-            experts=(*params.experts[:-1], Dense(W * sharpness, b * sharpness))
-        )
-    else:
-        shift, floor = np.zeros_like(params.bounds.floor), params.bounds.floor.copy()
-        shift[: len(log_gain)], floor[: len(log_gain)] = log_gain, log_floor
-        bounds = Bounds(floor, params.bounds.cap + np.minimum(shift, 0))
-        params = shift_scores(model, params._replace(bounds=bounds), np.zeros(1), shift)
-    return member._replace(params=params)
-
-
-def _above_floor(s: np.ndarray, floor: np.ndarray) -> np.ndarray:
-    """Undo the soft floor: log(exp(s) − exp(floor))."""
-    return s + np.log(np.maximum(-np.expm1(floor - s), 1e-7))
-
-
-def _minimize(function: object, start: list[float], bounds: list) -> np.ndarray:
-    options = {"ftol": 1e-6, "gtol": 1e-3, "maxiter": 30}
+    limits = np.array([*LIMITS, *LIMITS[-1:] * (q - 1)]) * is_free[:, None]
+    options = {"ftol": 1e-6, "gtol": 1e-3 if is_full else 1e-2, "maxiter": 30}
     with np.errstate(all="ignore"):
-        return minimize(
-            function, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
-        ).x
+        found = minimize(
+            loss, 0 * prior, jac=True, method="L-BFGS-B", bounds=limits, options=options
+        )
+    return unpack(found.x)
+
+
+def absorbed(member: Member, calibration: Calibration) -> Member:
+    """A member whose own weights have taken in a calibration's sharpness and gain."""
+    model, params, _ = member
+    if calibration.log_gain is None:
+        W, b = params.experts[-1]
+        last = Dense(W * calibration.sharpness, b * calibration.sharpness)
+        return member._replace(params=params._replace(experts=(*params.experts[:-1], last)))
+    shift = np.zeros((model.family.n_dispersion, 1))
+    shift[: len(calibration.log_gain)] = calibration.log_gain
+    if params.bounds is not None:
+        params = params._replace(
+            bounds=params.bounds._replace(
+                floor=params.bounds.floor + shift.astype(np.float32),
+                cap=params.bounds.cap + shift.astype(np.float32),
+            )
+        )
+    return member._replace(params=shift_scores(model, params, np.zeros(1), shift))

@@ -36,7 +36,7 @@ class Job:
 class EnsembleRun:
     """The members of one ensemble in training, and their stopping rule."""
 
-    def __init__(self, recipe: Recipe, job: Job, n_members: int) -> None:
+    def __init__(self, recipe: Recipe, job: Job, n_members: int, is_shipped: bool = True) -> None:
         self.recipe, self.job = recipe, job
         # Half of the members are validated. A small table has three folds, and so needs more.
         n_validated = max(
@@ -44,8 +44,12 @@ class EnsembleRun:
         )
         folds = job.folds[-max(1, n_validated // 2) :]
         self.validation = Validation(recipe, folds, job.calibrate, job.compute)
-        self._per_fold = n_validated // len(folds) if folds else 0
-        self._trained_on = [fold.train for fold in folds for _ in range(self._per_fold)]
+        self.per_fold = n_validated // len(folds) if folds else 0
+        self._trained_on = [fold.train for fold in folds for _ in range(self.per_fold)]
+        # Members that stop short of the latest rows only guide the others, and are not shipped.
+        is_stale = is_shipped and any(fold.is_later for fold in folds)
+        self._n_stale = len(self._trained_on) * is_stale
+        n_members += self._n_stale
         self._trained_on += [job.rows.weighted()] * (n_members - len(self._trained_on))
 
         self.trainers = []
@@ -80,13 +84,13 @@ class EnsembleRun:
         """Go back to the best step so far, and give the members there."""
         for trainer, state in zip(self.trainers, self.stopping.best_states, strict=False):
             trainer.state = state
-        return self._pool(self.trainers)
+        return self._pool(self.trainers[self._n_stale :])
 
     def held_out(self) -> Components:
         """The present prediction for each held-out row, by the members that have not seen it."""
-        starts = range(0, len(self.validation.folds) * self._per_fold, self._per_fold)
+        starts = range(0, len(self.validation.folds) * self.per_fold, self.per_fold)
         return self.validation.predict(
-            [self._pool(self.trainers[start : start + self._per_fold]) for start in starts]
+            [self._pool(self.trainers[start : start + self.per_fold]) for start in starts]
         )
 
     def _pool(self, trainers: Sequence[Trainer]) -> Ensemble:

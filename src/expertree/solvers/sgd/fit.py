@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from expertree.core.ensemble import Calibration, Member
+from expertree.core.ensemble import Member
 from expertree.core.mixture import Params
+from expertree.core.predictive import Calibration
 from expertree.engine.prediction import Compute
 from expertree.engine.rows import Rows
 from expertree.engine.threads import single_threaded_blas
@@ -113,7 +114,7 @@ def fit_more(earlier: NeuralFit, recipe: Recipe, rows: Rows, compute: Compute) -
         rates *= np.maximum(0.1, (1 + (done + steps) / SETTLING_STEPS) ** -0.5)
     train(trainers, OneRound(rates), compute.n_jobs, show_progress=False)
     trees = tuple(old._replace(params=new.params) for old, new in zip(trees, trainers, strict=True))
-    # The calibration and the fidelity were measured on other weights.
-    model = replace(earlier.model, trees=trees, calibration=Calibration())
+    # These were measured on other weights, and on earlier rows.
+    model = replace(earlier.model, trees=trees, calibration=Calibration(), forecast=None)
     paused = {recipe.optimizer: [trainer.paused() for trainer in trainers]}
     return NeuralFit(model, done + len(steps), earlier.curve, None, earlier.notes, paused)

@@ -136,7 +136,7 @@ class Trainer:
         weight = is_real.astype(self.dtype) if rows.weight is None else rows.weight * is_real
         return map_arrays(
             lambda part: self._padded(part.reshape(*index.shape, *part.shape[1:])),
-            rows._replace(weight=weight, group=None),
+            Rows(rows.X, rows.response, weight, rows.offset),
         )
 
     def _padded(self, steps: np.ndarray) -> np.ndarray:

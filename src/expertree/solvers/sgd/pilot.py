@@ -35,7 +35,9 @@ def planned_runs(recipe: Recipe, job: Job) -> Iterator[EnsembleRun]:
 def _pilot(recipe: Recipe, job: Job) -> EnsembleRun:
     now = time.monotonic()
     short = replace(recipe, max_steps=min(recipe.max_steps, PILOT_STEPS))
-    return EnsembleRun(short, replace(job, deadline=now + (job.deadline - now) / 8), 1)
+    return EnsembleRun(
+        short, replace(job, deadline=now + (job.deadline - now) / 8), 1, is_shipped=False
+    )
 
 
 def _detail(pilot: EnsembleRun, job: Job) -> tuple[float, ...]:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from expertree.core.arrays import map_arrays
-from expertree.core.families import Family
+from expertree.core.families import CensoredNormal, Family, Gamma, Hurdle, Normal
 from expertree.core.initialize import random_embedding, random_params, shift_scores
 from expertree.core.mixture import Architecture, Bounds, Params
 from expertree.core.objectives import Objective
 from expertree.data import support
+from expertree.data.profile import Profile
 from expertree.engine.rows import Rows
 from expertree.solvers.sgd import optimizers
 from expertree.solvers.sgd.minibatch import Batches, Trainer, dropout_noise
@@ -25,6 +26,9 @@ SMOOTH, VARIED = (0.1, 0.3, 0.05, 0.2), (0.03, 0.1, 0.3, 1.0)
 
 MAX_EMBEDDED = 256
 """With more numeric columns than this, their waves would cost more than the experts."""
+
+LONG_TAIL = 0.12
+"""A tail is long if the top 2% of the amounts hold this share. An exponential's hold 0.1."""
 
 UNBOUNDED = 1e4
 OPTIMIZERS = {"auto": optimizers.tuned, "adam": optimizers.adam, "sgd": optimizers.sgd}
@@ -97,6 +101,23 @@ class Recipe:
         return map_arrays(lambda array: array.astype(np.float32), params)
 
 
+def default_family(profile: Profile, may_change_link: bool) -> Family:
+    """Normal experts within the target's bounds, or gamma experts for a long-tailed amount.
+
+    Log-normal experts fit as well, but their mean explodes wherever one of them is too wide.
+    """
+    y, (least, _, low, high, has_masses) = profile.counted_targets[:, 0], profile.support
+    if may_change_link and least >= 0 and high is None and (least == 0 or not has_masses):
+        amounts = np.sort(y[y > 0])
+        if len(amounts) >= 50 and amounts[-max(2, len(amounts) // 50) :].sum() > (
+            LONG_TAIL * amounts.sum()
+        ):
+            return Gamma() if least else Hurdle(base=Gamma())
+    if low is None and high is None:
+        return Normal()
+    return CensoredNormal(1, low, high, support.resolution(y))
+
+
 def dispersion_bounds(family: Family, Y: np.ndarray, is_whole: bool) -> Bounds | None:
     """No density exceeds 1 / (the resolution of y), and no expert is much wider than all of y.
 
@@ -110,7 +131,9 @@ def dispersion_bounds(family: Family, Y: np.ndarray, is_whole: bool) -> Bounds |
         least = np.maximum(least, 1e-5 * np.exp(overall))
         most = np.log(np.maximum(np.ptp(Y, axis=0), 4 * np.exp(overall)))
     else:  # The spread is relative to y.
-        least = np.maximum(0 if family.discrete else least / np.median(np.abs(Y), axis=0), 1e-3)
+        least = np.maximum(
+            0 if family.discrete else least / np.nanmedian(np.where(Y > 0, Y, np.nan), axis=0), 1e-3
+        )
         most = np.maximum(overall, 0) + 1
     floor, cap = np.full((2, family.n_dispersion, 1), UNBOUNDED) * [[[-1]], [[1]]]
     floor[: len(steps), 0], cap[: len(steps), 0] = np.log(least), most

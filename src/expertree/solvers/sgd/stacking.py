@@ -1,18 +1,24 @@
-"""From trained members to the ensemble that is shipped: calibrated, stacked and put in order."""
+"""From trained members to the ensemble that is shipped: stacked, calibrated and put in order."""
 
 import numpy as np
+from scipy.special import softmax
 
-from expertree.core.ensemble import Calibration, Components, Ensemble, Member, calibrated, pool
+from expertree.core.ensemble import Components, Ensemble, Member, pool
+from expertree.core.families import Family
+from expertree.core.predictive import Calibration, calibrated
 from expertree.engine.prediction import Compute, predict_mean
 from expertree.engine.rows import Rows
 from expertree.solvers.sgd import ridge
-from expertree.solvers.sgd.calibration import Rescaling, needs_contraction, rescaled_member
+from expertree.solvers.sgd.calibration import absorbed
 from expertree.solvers.sgd.ensemble import EnsembleRun
+from expertree.solvers.sgd.validation import Validation
 
 LINEAR_SHARES = (0.0, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98)
 """The weights that a linear member may get. Held-out rows could not tell finer steps apart."""
 
-CONTRACTIONS = (1.0, 0.85, 0.7, 0.55, 0.4, 0.25, 0.1)
+MORE_ROWS_GAIN = 0.3
+"""What training on the held-out rows as well takes off the squared error, in units of the
+variance between members: both come from what the rows leave open."""
 
 
 def finished(run: EnsembleRun) -> tuple[Ensemble, Calibration]:
@@ -20,26 +26,49 @@ def finished(run: EnsembleRun) -> tuple[Ensemble, Calibration]:
     members, validation, recipe = run.best_members(), run.validation, run.recipe
     if not validation.folds:
         return members, Calibration()
-
-    def rescaled(rescaling: Rescaling) -> Ensemble:
-        return tuple(rescaled_member(member, rescaling) for member in members)
-
-    raw = run.held_out()
-    rescaling = validation.rescaling(raw)
-    ensemble, mixture = rescaled(rescaling), validation.rescaled(raw, rescaling)
+    mixture = as_if_all(recipe.model.family, run.held_out(), validation, run.per_fold, len(members))
+    own = validation.calibration(mixture)
+    members, mixture = tuple(absorbed(one, own) for one in members), calibrated(mixture, own)
     if recipe.is_tuned and len(members) > 1 and ridge.suits(recipe.model, run.job.rows):
-        ensemble = _with_linear(run, ensemble, mixture)
-    # The linear member, if it joined, is not among the held-out components.
-    is_free = validation.calibrate and recipe.bounds and len(ensemble) == len(members)
-    held_out = recipe.model.family, mixture, validation.Y, validation.weight
-    if not (is_free and needs_contraction(*held_out)):
-        return ensemble, Calibration()
-    candidates = map(Calibration, CONTRACTIONS)
-    best = min(candidates, key=lambda one: validation.calibrated_score(calibrated(raw, one)))
-    return rescaled(validation.rescaling(calibrated(raw, best))), best
+        members, mixture = _with_linear(run, members, mixture)
+    return members, validation.calibration(mixture, is_full=True)
 
 
-def _with_linear(run: EnsembleRun, members: Ensemble, mixture: Components) -> Ensemble:
+def as_if_all(
+    family: Family, mixture: Components, validation: Validation, k: int, n: int
+) -> Components:
+    """The held-out mixtures of k members, as those of the n that are shipped would be.
+
+    With a variance V between members, a pool's own spread holds (1 − 1/k) V of it, and its squared
+    error V / k. So the members move apart, and their centre moves towards the target. A member's
+    centre is that of the experts that explain the target: another mode is not an error.
+    """
+    if not 1 < k < n or family.discrete or mixture.s is None:
+        return mixture
+    (C, _, m), y = mixture.z.shape, validation.Y
+    log_density = family.given(mixture.known).log_density(mixture.z, mixture.s, y)
+    H = softmax((mixture.log_weight + log_density).reshape(k, C // k, 1, m), axis=1)
+
+    def of_members(values: np.ndarray) -> np.ndarray:
+        return (H * values.reshape(k, C // k, -1, m)).sum(axis=1)
+
+    own = of_members(mixture.z)
+    deviations = own - own.mean(axis=0)
+    is_seen = ~np.isin(y, [bound for bound in family.point_masses if bound is not None])
+    errors = is_seen * (family.rough_scores(np.where(is_seen, y, 1)) - own.mean(axis=0))
+    # Rows count relative to their own spread, so that the noisiest do not decide.
+    spread = (of_members(family.spreads(mixture.s) ** 2) + deviations**2).mean(axis=0)
+    counts = is_seen * validation.weight / (spread + errors**2 / 9 + 1e-300)
+    V = (counts * (deviations**2).sum(axis=0) / (k - 1)).sum(axis=1)
+    gain = (1 / k - 1 / n + MORE_ROWS_GAIN) * V / ((counts * errors**2).sum(axis=1) + 1e-300)
+    towards = (1 - np.sqrt(1 - gain.clip(0, 0.6)))[:, None] * errors
+    apart = (np.sqrt((1 - 1 / n) / (1 - 1 / k)) - 1) * np.repeat(deviations, C // k, axis=0)
+    return mixture._replace(z=mixture.z + apart + towards)
+
+
+def _with_linear(
+    run: EnsembleRun, members: Ensemble, mixture: Components
+) -> tuple[Ensemble, Components]:
     """Give a linear model whatever share of the pool the held-out rows call for."""
     validation, family, rows = run.validation, run.recipe.model.family, run.job.rows
 
@@ -47,17 +76,15 @@ def _with_linear(run: EnsembleRun, members: Ensemble, mixture: Components) -> En
         return ridge.linear_member(family, rows.take(index), run.recipe.bounds)
 
     linear = validation.predict([(fitted_on(fold.train),) for fold in validation.folds])
-    rescaling = validation.rescaling(linear) if family.discrete else Rescaling()
-    linear = validation.rescaled(linear, rescaling)
-    scores = [
-        validation.score(pool([mixture, linear], [1 - share, share]) if share else mixture)
-        for share in LINEAR_SHARES
+    linear = calibrated(linear, own := validation.calibration(linear))
+    pools = [
+        pool([mixture, linear], [1 - share, share]) if share else mixture for share in LINEAR_SHARES
     ]
-    if not (share := LINEAR_SHARES[int(np.argmin(scores))]):
-        return members
-    last = rescaled_member(fitted_on(rows.weighted()), rescaling)
+    best = int(np.argmin(list(map(validation.score, pools))))
+    if not (share := LINEAR_SHARES[best]):
+        return members, mixture
     trees = [member._replace(weight=member.weight * (1 - share)) for member in members]
-    return (*trees, last._replace(weight=share))
+    return (*trees, absorbed(fitted_on(rows.weighted()), own)._replace(weight=share)), pools[best]
 
 
 def representative_first(ensemble: Ensemble, rows: Rows) -> tuple[Ensemble, float]:

@@ -10,14 +10,19 @@ import numpy as np
 from expertree.core import summaries
 from expertree.core.arrays import map_arrays
 from expertree.core.ensemble import Components, Ensemble
+from expertree.core.mixture import blend
 from expertree.core.objectives import ACCURACY_WEIGHT, likelihood, squared_error
+from expertree.core.predictive import Calibration, calibrated
 from expertree.engine.prediction import Compute, predict_components
 from expertree.engine.rows import Rows
-from expertree.solvers.sgd.calibration import Rescaling, fit_rescaling, rescaled_components
+from expertree.solvers.sgd.calibration import HeldOut, fit_calibration
 from expertree.solvers.sgd.recipe import Recipe
 
 COMPILE_FROM = 3e7
 """The rows are scored after every round, so compiling pays from a hundredth of the usual size."""
+
+EXACT_SHARE = 0.95
+"""If this share of the predictions round to their target, the rounding is no longer noise."""
 
 
 class Fold(NamedTuple):
@@ -25,6 +30,7 @@ class Fold(NamedTuple):
 
     train: np.ndarray
     held_out: Rows
+    is_later: bool = False  # Whether the held-out rows all follow the others in time.
 
 
 @dataclass(frozen=True)
@@ -49,23 +55,43 @@ class Validation:
         """Each pool's mixtures for its own fold's held-out rows, joined."""
         compute = self.compute._replace(compile_from=COMPILE_FROM)
         mixtures = [
-            predict_components(pool, fold.held_out, compute)
+            self._without_drift(predict_components(pool, fold.held_out, compute), fold)
             for pool, fold in zip(pools, self.folds, strict=True)
         ]
         return map_arrays(lambda *arrays: np.concatenate(arrays, axis=-1, dtype=float), *mixtures)
 
-    def rescaling(self, mixture: Components) -> Rescaling:
+    def calibration(self, mixture: Components, is_full: bool = False) -> Calibration:
+        """A spread may go under the resolution of y only if nearly all errors do."""
+        family, bounds, floor = self.recipe.model.family, self.recipe.bounds, None
         if not self.calibrate:
-            return Rescaling()
-        family, bounds = self.recipe.model.family, self.recipe.bounds
-        return fit_rescaling(family, mixture, self.Y, self.weight, bounds)
-
-    def rescaled(self, mixture: Components, rescaling: Rescaling) -> Components:
-        return rescaled_components(mixture, rescaling, self.recipe.bounds)
+            return Calibration()
+        if bounds is not None:
+            floor = bounds.floor[: family.n_targets].astype(float)
+            if family.standardized:
+                errors = summaries.mean(family, mixture) - self.Y
+                half_step = np.exp(floor) * np.sqrt(np.pi / 2)
+                is_exact = (np.abs(errors) < half_step).mean(axis=1, keepdims=True) > EXACT_SHARE
+                lower = np.minimum(floor, np.log(0.5 * errors.std(axis=1, keepdims=True) + 1e-12))
+                floor = np.where(is_exact, lower, floor)
+        return fit_calibration(family, mixture, HeldOut(self.Y, self.weight, floor), is_full)
 
     def calibrated_score(self, mixture: Components) -> float:
         """Scored after calibration, which mends a σ that overfits before the mean does."""
-        return self.score(self.rescaled(mixture, self.rescaling(mixture)))
+        return self.score(calibrated(mixture, self.calibration(mixture)))
+
+    def _without_drift(self, mixture: Components, fold: Fold) -> Components:
+        """Later rows have moved on by a level and a slope, which the forecast accounts for."""
+        family, rows = self.recipe.model.family.given(mixture.known), fold.held_out
+        if rows.time is None or family.has_classes or not fold.is_later:
+            return mixture
+        # The mean's residuals, on the scale of z.
+        mean = summaries.mean(family, mixture)
+        slope = blend(
+            mixture.log_weight, family.mean_backward(mixture.z, mixture.s, 1 + 0 * mixture.z)[0]
+        )
+        residuals = (rows.Y.T - mean) / np.maximum(slope, 0.3 * slope.mean() + 1e-9)
+        basis = np.vander((rows.time - rows.time.mean()) / (np.ptp(rows.time) or 1), 2)
+        return mixture._replace(z=mixture.z + (basis @ np.linalg.lstsq(basis, residuals.T)[0]).T)
 
     def score(self, mixture: Components) -> float:
         """The training objective, from the NLL and the log RMSE. Lower is better."""
