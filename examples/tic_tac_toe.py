@@ -149,7 +149,7 @@ def main(arguments=None):
     if not args.no_play:
         try:
             play_person(player, not args.second)
-        except (EOFError, KeyboardInterrupt):
+        except EOFError, KeyboardInterrupt:
             print("\nThe game was left unfinished.")
 
 

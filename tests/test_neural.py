@@ -61,7 +61,9 @@ def test_the_spread_follows_the_noise_and_intervals_cover():
     y = np.sin(3 * X[:, 0]) + noise * rng.normal(size=len(X))
     d = NeuralHMERegressor(**SMALL).fit(X[:1500], y[:1500]).predict_distribution(X[1500:])
     assert np.median(abs(d.std() / noise[1500:] - 1)) < 0.1
-    assert stats.kstest(d.cdf(y[1500:]), "uniform").statistic < 0.04
+    for level in np.linspace(0.05, 0.95, 19):
+        truly_below = stats.norm.cdf(d.quantile(level), np.sin(3 * X[1500:, 0]), noise[1500:])
+        assert truly_below.mean() == pytest.approx(level, abs=0.035)
 
 
 def test_a_second_fit_on_a_table_of_similar_size_compiles_nothing(caplog):

@@ -5,18 +5,16 @@ import os
 import time
 from collections.abc import Callable, Iterable
 from numbers import Integral, Real
-from typing import Literal, TypeAlias, TypeVar
+from typing import Literal
 
 import numpy as np
 
-T = TypeVar("T")
-
-Auto: TypeAlias = Literal["auto"]
-Path: TypeAlias = str | os.PathLike[str]
-Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
+type Auto = Literal["auto"]
+type Path = str | os.PathLike[str]
+type Seed = int | np.random.RandomState | np.random.Generator | None
 
 
-def one_of(name: str, value: object, choices: Iterable[T]) -> T:
+def one_of[T](name: str, value: object, choices: Iterable[T]) -> T:
     choices = list(choices)
     if not isinstance(value, str | bool | np.bool_ | None) or value not in choices:
         raise ValueError(f"{name} must be one of {choices}, not {value!r}.")
@@ -56,7 +54,7 @@ def is_auto(value: object) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
-def unless_auto(name: str, value: object, check: Callable[[str, object], T]) -> T | None:
+def unless_auto[T](name: str, value: object, check: Callable[[str, object], T]) -> T | None:
     """None for "auto", and otherwise the checked value."""
     return None if is_auto(value) else check(name, value)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,8 +15,6 @@ from expertree.data.dataset import column_names
 from expertree.data.targets import ClassTarget, NumericTarget, Target
 from expertree.docstrings import documented, shared
 from expertree.engine.threads import map_threads, row_blocks
-
-T = TypeVar("T")
 
 BLOCK_CELLS = 2**16
 """Components × rows that are summarised at once, so that temporaries stay in the cache."""
@@ -46,7 +43,7 @@ ndarray of shape (n_rows, n_samples)
 """)
 
 
-def _documented(target: T) -> T:
+def _documented[T](target: T) -> T:
     return documented(target, _DOCS)
 
 

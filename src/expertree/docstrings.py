@@ -2,9 +2,6 @@
 
 import re
 import textwrap
-from typing import TypeVar
-
-T = TypeVar("T")
 
 _SHARED = """
 [X]
@@ -142,7 +139,7 @@ def shared(text: str) -> dict[str, str]:
 _PIECES = shared(_SHARED)
 
 
-def documented(target: T, own: dict[str, str] | None = None) -> T:
+def documented[T](target: T, own: dict[str, str] | None = None) -> T:
     """Replace each line "{name}" of a docstring by the shared description of that name."""
     pieces = _PIECES | (own or {})
 

@@ -132,7 +132,7 @@ class Model:
         return posterior(log_prior, log_density)[1]
 
     @cached_property
-    def representative(self) -> "Model":
+    def representative(self) -> Model:
         """The first tree alone, whose experts stand for those of an ensemble."""
         tree = self.trees[0]._replace(weight=1.0)
         calibration = Calibration(shift=self.calibration.shift)

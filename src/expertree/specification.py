@@ -32,6 +32,7 @@ class Specification(NamedTuple):
     family: str | Family = "auto"
     style: Style = "standard"
     max_levels: int | None = None  # With it, a category keeps only its commonest levels.
+    most_indicators: int | None = None  # A category with more levels is given as a code.
     max_correlated: int = 100  # With more normal targets than this, they are independent.
     count_family: str = "poisson"  # What "auto" is for counts that come with an exposure.
     class_weight: object = None
@@ -106,7 +107,7 @@ def set_up(dataset: Dataset, wanted: Specification, classes: ArrayLike | None = 
         q = profile.extremes.shape[1]
         family = regression_family(named, q, q <= wanted.max_correlated)
         target, family = _numeric_target(profile, family, wanted.style)
-    encoder = Encoder.fit(profile, wanted.style)
+    encoder = Encoder.fit(profile, wanted.style, wanted.most_indicators)
     model = Model(encoder, target, family, dataset.extras, owner=wanted.owner)
     weighting = _weighting(model, profile, wanted)
     model = replace(model, weight_unit=weighting.relative_unit)

@@ -85,7 +85,7 @@ def explain(
 
 
 def report_on_fit(
-    saved: Any, scored: Any, table: "Table", rows: "Dataset", held_out: "np.ndarray", path: Path
+    saved: Any, scored: Any, table: Table, rows: Dataset, held_out: np.ndarray, path: Path
 ) -> None:
     """Explain the `saved` model, and compare the `scored` one on the rows that it did not see."""
     from expertree.estimators.comparison import comparison_on
@@ -101,7 +101,7 @@ def _on_file(
     roles: dict[str, str],
     wanted: list[int],
     reading: dict[str, Any],
-) -> tuple["Explanation", list[Any], "Dataset"]:
+) -> tuple[Explanation, list[Any], Dataset]:
     """The explanation on a file, with or without the target, and that of each wanted row."""
     from expertree.cli.rows import check_targets, dataset_of, kinds_of, roles_for
     from expertree.data.extras import EXTRAS
@@ -138,11 +138,11 @@ def _on_file(
     return explanation, [(explanation if n in numbers else blind).why(n) for n in wanted], rows
 
 
-def _explanation(model: Any, rows: "Dataset", table: "Table") -> "Explanation":
+def _explanation(model: Any, rows: Dataset, table: Table) -> Explanation:
     return model.explain(rows, row_numbers=table.numbers.to_numpy())
 
 
-def _write(explanation: "Explanation", path: Path, comparison: Any, whys: list[Any]) -> None:
+def _write(explanation: Explanation, path: Path, comparison: Any, whys: list[Any]) -> None:
     from expertree.explain.report import write_report
 
     write_report(explanation, path, comparison, whys)

@@ -83,6 +83,7 @@ def fit(
 ) -> None:
     """Fit a model to a table, score it on held-out rows and save it."""
     from expertree.cli import training
+    from expertree.cli.cache import keep_compiled_code
     from expertree.cli.long_parquet import LongParquet
     from expertree.cli.rows import dataset_of, given, kinds_of
     from expertree.data.sources import Scratch
@@ -143,6 +144,8 @@ def fit(
         device=device,
     ) | dict(map(_setting, settings or []))
     estimator = training.estimator_for(model, table.task, parameters, roles)
+    if model != "linear":
+        keep_compiled_code()
     with ExitStack() as stack:
         if long:  # Beside the model, as the system's folder for scratch files is often in memory.
             rows = long.dataset(table, roles, reading, stack.enter_context(Scratch(out.parent)))
@@ -177,5 +180,5 @@ def _value(text: str) -> Any:
     """A Python literal, or else the text itself."""
     try:
         return ast.literal_eval(text.title() if text in ("true", "false", "none") else text)
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         return text

@@ -36,7 +36,7 @@ class LongParquet:
     n_columns: int
 
     @staticmethod
-    def at(path: str) -> "LongParquet | None":
+    def at(path: str) -> LongParquet | None:
         """None for any other kind of file, and for one that is better read whole."""
         if not Path(path).is_file() or not sources.starts_with(Path(path), sources.PARQUET):
             return None

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from importlib import import_module
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Array: TypeAlias = Any
+type Array = Any
 """A NumPy or JAX array. The two share no base class, and naming JAX's would import it."""
 
 
@@ -23,6 +23,27 @@ def special(array: Array) -> Any:
 def times_transpose(A: Array, B: Array) -> Array:
     """A Bᵀ. Given a transposed stack, XLA would copy it before multiplying."""
     return A @ B.mT if type(B) is np.ndarray else namespace(B).einsum("...ik,...jk->...ij", A, B)
+
+
+def joined_rows(A: Array, B: Array) -> Array:
+    """The rows of the stack A, and then those of B.
+
+    XLA does not vectorise what leads up to a concatenation, so products join a few rows.
+    """
+    n, total = A.shape[1], A.shape[1] + B.shape[1]
+    if type(A) is np.ndarray or total > 8:
+        return namespace(A).concatenate([A, B], axis=1)
+    eye = np.eye(total, dtype=A.dtype)
+    return eye[:, :n] @ A + eye[:, n:] @ B
+
+
+def sums_by_index(index: Array, values: Array, like: Array) -> Array:
+    """The gradient of `like[index]`: each row is the sum of the `values` that have its index."""
+    sums = namespace(values).zeros_like(like)
+    if type(sums) is not np.ndarray:
+        return sums.at[index].add(values)
+    np.add.at(sums, index, values)
+    return sums
 
 
 def logsumexp(values: Array, axis: int) -> Array:

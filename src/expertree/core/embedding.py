@@ -1,4 +1,4 @@
-"""Feature embeddings: a learned scale for every input, and a tiny network for each number.
+"""Feature embeddings: a scale for each input, a tiny network for a number, a vector for a label.
 
 The tiny networks are one stack, so the ordinary layers differentiate them. They let the experts
 follow a sharp bend or a wiggle along one column without spending their own units on it.
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from expertree.core.activations import ACTIVATIONS
-from expertree.core.arrays import Array, namespace
+from expertree.core.arrays import Array, namespace, sums_by_index
 from expertree.core.layers import (
     LayerGradients,
     LayerValues,
@@ -22,39 +22,56 @@ BASIS = "wave"
 
 
 class Embedding(NamedTuple):
-    """The parameters of an embedding, or their gradients."""
+    """The parameters of an embedding, or their gradients.
+
+    The first n inputs are numbers. Any others are codes, each the position of a row in `table`.
+    """
 
     scale: Array  # (n, 1)
     network: Network  # A stack with one network for each of the leading inputs, or empty.
+    table: Array | None = None  # (labels, d)
 
 
 def embedding_forward(embedding: Embedding, X: Array) -> tuple[Array, list[LayerValues]]:
-    """The scaled inputs, followed by the d values that each embedded input turns into."""
-    scaled = embedding.scale * X
-    if not embedding.network:
-        return scaled, []
-    n_embedded, d, _ = embedding.network[-1].weight.shape
-    values = network_forward(embedding.network, ACTIVATIONS[BASIS], X[:n_embedded, None, :])
-    embedded = values[-1].Z.reshape(n_embedded * d, X.shape[1])
-    return namespace(scaled).concatenate([scaled, embedded]), values
+    """The scaled numbers, then the values of each tiny network, then the vector of each code."""
+    (scale, network, table), m = embedding, X.shape[1]
+    outputs, values = [scale * X[: len(scale)]], list[LayerValues]()
+    if network:
+        values = network_forward(network, ACTIVATIONS[BASIS], X[: len(network[0].weight), None, :])
+        outputs.append(values[-1].Z.reshape(-1, m))
+    if table is not None:
+        outputs.append(table[_codes(embedding, X)].mT.reshape(-1, m))
+    return namespace(X).concatenate(outputs), values
 
 
 def embedding_backward(
     embedding: Embedding, X: Array, values: Sequence[LayerValues], d_output: Array
 ) -> tuple[Embedding, list[LayerGradients]]:
-    n = X.shape[0]
-    d_scale = (d_output[:n] * X).sum(axis=1, keepdims=True)
-    if not embedding.network:
-        return Embedding(d_scale, ()), []
-    dZ = d_output[n:].reshape(values[-1].Z.shape)
-    gradients = network_backward(embedding.network, ACTIVATIONS[BASIS], values, dZ)
-    return Embedding(d_scale, parameter_gradients(gradients)), gradients
+    (scale, network, table), m = embedding, X.shape[1]
+    n = len(scale)
+    d_scale = (d_output[:n] * X[:n]).sum(axis=1, keepdims=True)
+    gradients, d_table = list[LayerGradients](), None
+    if network:
+        Z = values[-1].Z
+        dZ = d_output[n : n + Z.size // m].reshape(Z.shape)
+        gradients = network_backward(network, ACTIVATIONS[BASIS], values, dZ)
+    if table is not None:
+        codes, d = _codes(embedding, X), table.shape[1]
+        d_vectors = d_output[-len(codes) * d :].reshape(len(codes), d, m).mT
+        d_table = sums_by_index(codes, d_vectors, table)
+    return Embedding(d_scale, parameter_gradients(gradients), d_table), gradients
 
 
-def embedded_rows(embedding: Embedding, inputs: Sequence[int]) -> list[int]:
+def embedded_rows(embedding: Embedding, inputs: Sequence[int], n_inputs: int) -> list[int]:
     """The rows of the embedding's output that come from the given inputs."""
-    if not embedding.network:
-        return list(inputs)
-    n_embedded, d, _ = embedding.network[-1].weight.shape
-    n = embedding.scale.shape[0]
-    return [*inputs, *(n + d * i + j for i in inputs if i < n_embedded for j in range(d))]
+    scale, network, table = embedding
+    n = len(scale)
+    n_networks, d, _ = network[-1].weight.shape if network else (0, 0, 0)
+    width = 0 if table is None else table.shape[1]
+    sources = [*range(n), *sorted([*range(n_networks)] * d), *sorted([*range(n, n_inputs)] * width)]
+    wanted = set(inputs)
+    return [row for row, source in enumerate(sources) if source in wanted]
+
+
+def _codes(embedding: Embedding, X: Array) -> Array:
+    return X[len(embedding.scale) :].astype("int32")

@@ -10,6 +10,12 @@ from expertree.core.layers import Dense, Network
 from expertree.core.mixture import Architecture, Params
 from expertree.limits import check_limit
 
+EMBEDDING_GAIN = 0.3
+"""Inputs start faint, so that those that matter can outgrow the others before noise is learned."""
+
+LABEL_WIDTH = 8
+"""The length of each label's vector."""
+
 
 def random_network(
     widths: Sequence[int],
@@ -35,14 +41,16 @@ def random_embedding(
     n_waves: int = 16,
     n_values: int = 4,
     detail: Sequence[float] = (),
+    n_labels: int = 0,
 ) -> Embedding:
     """Waves with about `frequency` cycles per unit, for each of the first `n_embedded` inputs.
 
     Where an input's `detail` is above 0, three quarters of its waves reach up to that frequency.
     """
-    scale = np.ones((n_inputs, 1))
+    scale = np.full((n_inputs, 1), EMBEDDING_GAIN)
+    table = rng.normal(0, EMBEDDING_GAIN / 3, (n_labels, LABEL_WIDTH)) if n_labels else None
     if n_embedded == 0:
-        return Embedding(scale, ())
+        return Embedding(scale, (), table)
     shape = (n_embedded, n_waves, 1)
     waves = Dense(rng.normal(0, 2 * np.pi * frequency, shape), rng.uniform(-np.pi, np.pi, shape))
     n_fast = 3 * n_waves // 4
@@ -50,7 +58,8 @@ def random_embedding(
         if top:
             cycles = np.geomspace(0.5, top, n_fast) * rng.uniform(0.6, 1, n_fast)
             waves.weight[j, :n_fast, 0] = 2 * np.pi * cycles
-    return Embedding(scale, (waves, *random_network([n_waves, n_values], rng, (n_embedded,))))
+    mixing = random_network([n_waves, n_values], rng, (n_embedded,), EMBEDDING_GAIN)
+    return Embedding(scale, (waves, *mixing), table)
 
 
 def random_params(
@@ -65,7 +74,7 @@ def random_params(
 
     def width(inputs: Sequence[int] | None) -> int:
         inputs = range(n_inputs) if inputs is None else inputs
-        return len(inputs if embedding is None else embedded_rows(embedding, inputs))
+        return len(inputs if embedding is None else embedded_rows(embedding, inputs, n_inputs))
 
     K, r = model.tree.n_leaves, model.n_constant_scores
     n_outputs = model.family.n_targets + model.n_output_scores

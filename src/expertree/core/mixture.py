@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from expertree.core.activations import ACTIVATIONS
-from expertree.core.arrays import Array, map_arrays, namespace, sigmoid
+from expertree.core.arrays import Array, joined_rows, map_arrays, namespace, sigmoid
 from expertree.core.embedding import Embedding, embedded_rows, embedding_backward, embedding_forward
 from expertree.core.families import Family
 from expertree.core.layers import (
@@ -120,7 +120,7 @@ def forward(
     if params.embedding is not None:
         X, embedding = embedding_forward(params.embedding, X)
 
-    expert_X = _select(X, model.expert_inputs, params)
+    expert_X = _select(X, _rows(model.expert_inputs, params, batch))
     experts = network_forward(params.experts, activation, expert_X, masks)
     z, raw_s = _split_outputs(model, params, experts[-1].Z)
     if batch.offset is not None:
@@ -132,7 +132,8 @@ def forward(
         return Forward(
             z, s, xp.zeros((1, z.shape[2]), z.dtype), None, experts, [], embedding, raw_s
         )
-    gates = network_forward(params.gates, activation, _select(X, model.gate_inputs, params))
+    gate_X = _select(X, _rows(model.gate_inputs, params, batch))
+    gates = network_forward(params.gates, activation, gate_X)
     log_share, log_prior = gates_forward(model.tree, gates[-1].Z)
     return Forward(z, s, log_prior, log_share, experts, gates, embedding, raw_s)
 
@@ -156,10 +157,10 @@ def backward(
     d_embedding, embedding = None, list[LayerGradients]()
     if params.embedding is not None:
         dX = input_gradient(params.experts[0], values.experts[0].X, experts[0].dZ)
-        dX = _unselect(dX, model.expert_inputs, params.embedding)
+        dX = _unselect(dX, model.expert_inputs, params, batch)
         if params.gates:
             d_gate_X = input_gradient(params.gates[0], values.gates[0].X, gates[0].dZ)
-            dX = dX + _unselect(d_gate_X, model.gate_inputs, params.embedding)
+            dX = dX + _unselect(d_gate_X, model.gate_inputs, params, batch)
         d_embedding, embedding = embedding_backward(params.embedding, batch.X, values.embedding, dX)
 
     gradient = Params(
@@ -213,22 +214,25 @@ def _join_outputs(
     ds = xp.zeros_like(values.s) if ds is None else ds
     if params.dispersion is not None:
         d_constant = ds[:, :n].sum(axis=(0, 2) if model.scale == "shared" else 2, keepdims=True)
-    return xp.concatenate([dz, ds[:, n:]], axis=1) if model.n_output_scores else dz, d_constant
+    return joined_rows(dz, ds[:, n:]) if model.n_output_scores else dz, d_constant
 
 
-def _select(X: Array, inputs: tuple[int, ...] | None, params: Params) -> Array:
-    if inputs is None:
-        return X
-    rows = inputs if params.embedding is None else embedded_rows(params.embedding, inputs)
-    return X[np.array(rows, np.int32)]
+def _rows(inputs: Sequence[int] | None, params: Params, batch: Batch) -> Sequence[int] | None:
+    """Where some inputs are, once they are embedded."""
+    if inputs is None or params.embedding is None:
+        return inputs
+    return embedded_rows(params.embedding, inputs, len(batch.X))
 
 
-def _unselect(dX: Array, inputs: tuple[int, ...] | None, embedding: Embedding) -> Array:
+def _select(X: Array, rows: Sequence[int] | None) -> Array:
+    return X if rows is None else X[np.array(rows, np.int32)]
+
+
+def _unselect(dX: Array, inputs: Sequence[int] | None, params: Params, batch: Batch) -> Array:
     """Undo `_select` for a gradient: rows that were left out get zeros."""
-    if inputs is None:
+    if (rows := _rows(inputs, params, batch)) is None:
         return dX
-    rows = embedded_rows(embedding, inputs)
-    source = np.full(len(embedded_rows(embedding, range(len(embedding.scale)))), len(rows))
-    source[rows] = range(len(rows))
+    source = np.full(len(_rows(range(len(batch.X)), params, batch) or ()), len(rows))
+    source[list(rows)] = range(len(rows))
     xp = namespace(dX)
     return xp.concatenate([dX, xp.zeros((1, dX.shape[1]), dX.dtype)])[source]

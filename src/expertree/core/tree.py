@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class Tree:
     6
     """
 
-    children: tuple["Tree", ...]
+    children: tuple[Tree, ...]
 
     def __init__(self, children: Sequence[Any] = ()) -> None:
         if len(children) == 1:
@@ -43,7 +43,7 @@ class Tree:
         check_limit("tree levels", self.depth)
 
     @staticmethod
-    def of(shape: Any) -> "Tree":
+    def of(shape: Any) -> Tree:
         """The tree for a number of experts, or for a number of children on each level."""
         if isinstance(shape, Tree):
             return shape
@@ -75,7 +75,7 @@ class Tree:
         return max((child.depth + 1 for child in self.children), default=0)
 
     @cached_property
-    def nodes(self) -> tuple[tuple[tuple[int, ...], "Tree", range], ...]:
+    def nodes(self) -> tuple[tuple[tuple[int, ...], Tree, range], ...]:
         """(path from the root, subtree, leaves under it), breadth first. Edge e ends at e + 1."""
         nodes: list[tuple[tuple[int, ...], Tree, range]] = [((), self, range(self.n_leaves))]
         for path, node, leaves in nodes:  # The list grows as it is read.
@@ -123,7 +123,7 @@ class Tree:
         return (edges * is_real).astype(np.int32), np.where(is_real, 0, -np.inf).astype(np.float32)
 
 
-Shape: TypeAlias = int | Sequence[int] | Tree
+type Shape = int | Sequence[int] | Tree
 """A tree as a user gives it: a number of experts, the children on each level, or a `Tree`."""
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -17,8 +17,6 @@ from expertree.data.schema import Schema
 from expertree.data.sources import Partitions, Scratch, Source, is_dask
 from expertree.data.tables import ColumnLike, Table, TableLike, as_table, labels_of, unmasked
 from expertree.limits import LIMITS
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,7 @@ class Partition:
     _values: list[tuple[Schema, np.ndarray]] = field(default_factory=list, repr=False)
 
     @staticmethod
-    def of(X: TableLike, y: ColumnLike, extras: Mapping[str, ColumnLike]) -> "Partition":
+    def of(X: TableLike, y: ColumnLike, extras: Mapping[str, ColumnLike]) -> Partition:
         """Columns of X that y or an extra names are moved out of it."""
         table = as_table(X)
         if y is None and not extras:
@@ -60,7 +58,7 @@ class Partition:
     def weights(self) -> np.ndarray:
         return self.extras.get("sample_weight", np.ones(len(self)))
 
-    def take(self, index: np.ndarray) -> "Partition":
+    def take(self, index: np.ndarray) -> Partition:
         extras = {name: values[index] for name, values in self.extras.items()}
         y = None if self.y is None else self.y[index]
         values = [(schema, matrix[index]) for schema, matrix in self._values]
@@ -89,7 +87,7 @@ class Dataset:
     is_dask: bool = False
 
     @staticmethod
-    def of(X: "TableLike | Dataset", y: ColumnLike = None, **extras: ColumnLike) -> "Dataset":
+    def of(X: TableLike | Dataset, y: ColumnLike = None, **extras: ColumnLike) -> Dataset:
         """From the arguments of an estimator's method. Extras that are None are left out."""
         if isinstance(X, Dataset):
             return X
@@ -116,11 +114,11 @@ class Dataset:
         return Dataset(found._replace(sources=whole), columns, y is not None, None, is_dask(X))
 
     @staticmethod
-    def holding(partition: Partition, extras: Mapping[str, str | None]) -> "Dataset":
+    def holding(partition: Partition, extras: Mapping[str, str | None]) -> Dataset:
         return Dataset(Partitions([], [len(partition)]), extras, partition.y is not None, partition)
 
     @staticmethod
-    def stored(blocks: Iterable["Dataset"], scratch: Scratch) -> "Dataset":
+    def stored(blocks: Iterable[Dataset], scratch: Scratch) -> Dataset:
         """Datasets in memory as the partitions of one, which waits in a scratch folder."""
         stored, lengths = [], []
         for n, block in enumerate(blocks):
@@ -146,7 +144,7 @@ class Dataset:
             )
         return self.in_memory
 
-    def map(self, function: Callable[[Partition], T]) -> Iterator[T]:
+    def map[T](self, function: Callable[[Partition], T]) -> Iterator[T]:
         """`function` of each partition that has rows, with one in memory at a time."""
         if self.in_memory is not None:
             return iter([function(self.in_memory)])
@@ -154,11 +152,13 @@ class Dataset:
             return (task.compute() for task in self.delayed(function))
         return (read(*inputs) for read, inputs in self._tasks(function))
 
-    def gather(self, function: Callable[[Partition], T]) -> list[T]:
+    def gather[T](self, function: Callable[[Partition], T]) -> list[T]:
         """The same for small results, which Dask computes side by side."""
         return _computed(self._tasks(function)) if self.is_dask else list(self.map(function))
 
-    def delayed(self, function: Callable[[Partition], T], if_empty: T | None = None) -> list[Any]:
+    def delayed[T](
+        self, function: Callable[[Partition], T], if_empty: T | None = None
+    ) -> list[Any]:
         """The same as tasks for Dask. `if_empty` stands for a partition that proves empty."""
         import dask
 
@@ -185,7 +185,7 @@ class Dataset:
             whole[end : (end := end + len(result))] = result
         return whole
 
-    def where(self, chosen: np.ndarray) -> "Dataset":
+    def where(self, chosen: np.ndarray) -> Dataset:
         """The rows at which `chosen` is true."""
         if self.in_memory is not None:
             return Dataset.holding(self.in_memory.take(np.flatnonzero(chosen)), self.extras)
@@ -197,7 +197,7 @@ class Dataset:
         lengths = [int(share.sum()) for share in shares]
         return replace(self, partitions=self.partitions._replace(sources=kept, lengths=lengths))
 
-    def mapped(self, function: Callable[[Partition], Partition]) -> "Dataset":
+    def mapped(self, function: Callable[[Partition], Partition]) -> Dataset:
         """The same rows, with each partition changed as it is read."""
         if self.in_memory is not None:
             return replace(self, in_memory=function(self.in_memory))
@@ -207,7 +207,9 @@ class Dataset:
         ]
         return replace(self, partitions=self.partitions._replace(sources=changed))
 
-    def _tasks(self, function: Callable[[Partition], T], if_empty: T | None = None) -> list[Source]:
+    def _tasks[T](
+        self, function: Callable[[Partition], T], if_empty: T | None = None
+    ) -> list[Source]:
         start, tasks, lengths = 0, [], self.partitions.lengths
         for n, (read, inputs) in enumerate(self.partitions.sources):
             if lengths is None or lengths[n]:
@@ -296,7 +298,7 @@ def _assembled(
     return replace(partition, target_names=targets)
 
 
-def _applied(
+def _applied[T](
     function: Callable[[Partition], T],
     if_empty: T,
     start: int,

@@ -31,9 +31,9 @@ class Feature:
 
     name: str
     column: int
-    rule: Literal["value", "rank", "sine", "cosine", "level", "gap"] = "value"
+    rule: Literal["value", "rank", "sine", "cosine", "level", "code", "gap"] = "value"
     period: float | None = None
-    level: int = 0
+    level: int = 0  # For "code": where its column's rows begin in the table of vectors.
     knots: tuple[tuple[float, ...], ...] = ()  # For "rank": values, and the share of rows below.
 
     def __post_init__(self) -> None:
@@ -54,6 +54,8 @@ class Feature:
                 return wave(2 * np.pi / self.period * cells)
         if self.rule == "level":
             return np.where(cells > UNSEEN, np.floor(cells) == self.level, np.nan)
+        if self.rule == "code":
+            return self.level + np.where(cells > UNSEEN, cells + 1, 0)
         if self.rule == "rank":
             return np.interp(cells, self.knots[0], self.knots[1])
         return np.isnan(cells) if self.rule == "gap" else cells
@@ -73,14 +75,22 @@ class Encoder:
     low: np.ndarray  # (columns,) the training range
     high: np.ndarray  # (columns,)
 
+    def __post_init__(self) -> None:
+        if not self.low.shape == self.high.shape == (len(self.schema.columns),):
+            raise ValueError("the training range does not match the columns")
+
     @staticmethod
-    def fit(profile: Profile, style: Style) -> "Encoder":
-        """Choose and scale the features of a dataset."""
+    def fit(profile: Profile, style: Style, most_indicators: int | None = None) -> Encoder:
+        """Choose and scale the features. A category with more levels than that becomes a code."""
         schema, sample, weight = profile.schema, profile.values, profile.weight
         low, high, has_gaps = profile.low, profile.high, profile.has_gaps
         features: list[Feature] = []
+        codes: list[Feature] = []
         for j, column in enumerate(schema.columns):
-            features += _features_of(column, j, sample[:, j], style)
+            if most_indicators is not None and len(column.levels) > most_indicators:
+                codes.append(Feature(column.name, j, "code", level=_n_labels(schema, codes)))
+            else:
+                features += _features_of(column, j, sample[:, j], style)
             if has_gaps[j] and not np.isnan(low[j]):
                 features.append(Feature(f"{column.name} is missing", j, "gap"))
         check_limit("columns", len(features), " after encoding the categories")
@@ -95,7 +105,7 @@ class Encoder:
                 deviation = float(np.nanmax(raw) - np.nanmin(raw)) / 2  # Rare flags stay small.
             scaling = (0.0, 1.0) if style == "raw" else (mean, deviation or abs(mean) or 1.0)
             (continuous if is_continuous else others).append((feature, mean, *scaling))
-        chosen = continuous + others
+        chosen = continuous + others + [(code, code.level, 0.0, 1.0) for code in codes]
         if not chosen:
             raise ValueError("No column of X has a value that occurs twice, so none can be used.")
         fill, center, spread = np.array([row[1:] for row in chosen]).T
@@ -126,6 +136,7 @@ class Encoder:
         features /= self.spread
         if self.style == "robust":
             far = np.abs(features) > STRAIGHT_RANGE
+            far[:, len(self.features) - len(self.codes) :] = False
             excess = np.minimum(np.abs(features[far]) - STRAIGHT_RANGE, 1e3)
             features[far] = np.copysign(STRAIGHT_RANGE + np.log1p(excess), features[far])
         return features
@@ -153,6 +164,34 @@ class Encoder:
                 row[feature.column] = fill
         return row
 
+    def with_indicators(self, values: np.ndarray, n_levels: int) -> Encoder:
+        """With each code replaced by indicators of its commonest levels in `values`."""
+        n, added, shares = len(self.features) - len(self.codes), list[Feature](), list[float]()
+        for code in self.codes:
+            cells, column = values[:, code.column], self.schema.columns[code.column]
+            counts = np.bincount(cells[cells > UNSEEN].astype(int))
+            levels = list(_features_of(column, code.column, cells, self.style))
+            for level in np.argsort(-counts, kind="stable")[:n_levels]:
+                added.append(levels[level])
+                shares.append(counts[level] / counts.sum())
+        return replace(
+            self,
+            features=(*self.features[:n], *added),
+            fill=np.append(self.fill[:n], shares),
+            center=np.append(self.center[:n], shares),
+            spread=np.append(self.spread[:n], [0.5] * len(added)),
+        )
+
+    @cached_property
+    def codes(self) -> list[Feature]:
+        """The last features, which are positions in one table of `n_labels` rows."""
+        return [feature for feature in self.features if feature.rule == "code"]
+
+    @property
+    def n_labels(self) -> int:
+        """The rows of that table."""
+        return _n_labels(self.schema, self.codes)
+
     @cached_property
     def had_gaps(self) -> np.ndarray:
         """(columns,): whether the training rows had any."""
@@ -163,6 +202,11 @@ class Encoder:
     def _is_columnwise(self) -> bool:
         plain = [Feature("", j) for j in range(len(self.schema.columns))]
         return [replace(feature, name="") for feature in self.features] == plain
+
+
+def _n_labels(schema: Schema, codes: list[Feature]) -> int:
+    """Each column has a first row for the labels that it does not know."""
+    return sum(1 + len(schema.columns[code.column].levels) for code in codes)
 
 
 def _takes_three_values(raw: np.ndarray) -> bool:

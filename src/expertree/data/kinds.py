@@ -40,7 +40,7 @@ class Tally(NamedTuple):
     declared: list[Any] | None = None
 
     @staticmethod
-    def of(name: str, cells: Cells) -> "Tally":
+    def of(name: str, cells: Cells) -> Tally:
         if isinstance(cells.values, np.ndarray):
             kinds: dict[str, Kind] = {"b": "boolean", "M": "date"}
             return Tally(kinds.get(cells.values.dtype.kind, "number"), Counter())
@@ -51,7 +51,7 @@ class Tally(NamedTuple):
         present = Counter({value: n for value, n in counts.items() if not is_missing(value)})
         return Tally(None, present, cells.declared)
 
-    def plus(self, other: "Tally") -> "Tally":
+    def plus(self, other: Tally) -> Tally:
         """Of the rows of both. Orders of levels that disagree are dropped."""
         counts, declared = self.counts + other.counts, self.declared
         if len(counts) > MOST_COUNTED:
@@ -108,7 +108,7 @@ def _is_numbers_as_text(name: str, values: Iterable[Any]) -> bool:
     for value in values:
         try:
             numbers.append(float(value))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             words.append(value)
     _refuse_strays(name, "numbers", len(numbers), words)
     return not words and not all(number.is_integer() for number in numbers)

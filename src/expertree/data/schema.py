@@ -143,7 +143,7 @@ def refuse_infinity(values: np.ndarray, names: Sequence[str]) -> None:
     for start in range(0, len(values), rows_at_once):
         infinite = np.isinf(values[start : start + rows_at_once])
         if infinite.any():
-            row, column = np.argwhere(infinite)[0]
+            row, column = np.argwhere(infinite)[0].tolist()
             raise ValueError(
                 f"Column {names[column]!r} holds an infinite value in row {start + row} "
                 "(counting from 0)."

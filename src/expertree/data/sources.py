@@ -34,7 +34,7 @@ class Scratch:
         self.path = Path(tempfile.mkdtemp(prefix="expertree-", dir=within)).absolute()
         self._remove = weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
-    def __enter__(self) -> "Scratch":
+    def __enter__(self) -> Scratch:
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -186,7 +186,7 @@ def _runs(lengths: Sequence[int], size: int) -> Iterator[list[tuple[int, slice]]
         yield run
 
 
-def _read(empty: "pl.DataFrame", scans: Sequence["pl.LazyFrame"]) -> "pl.DataFrame":
+def _read(empty: pl.DataFrame, scans: Sequence[pl.LazyFrame]) -> pl.DataFrame:
     import polars as pl
 
     try:

@@ -1,7 +1,7 @@
 """Arrays and data frames of any library, as tables whose columns can be read."""
 
 import os
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -17,13 +17,13 @@ class Frame(Protocol):
     def columns(self) -> Any: ...
 
 
-TableLike: TypeAlias = ArrayLike | Frame | sparse.sparray | str | os.PathLike[str]
+type TableLike = ArrayLike | Frame | sparse.sparray | str | os.PathLike[str]
 """X as a caller gives it: an array, a frame, a Parquet path, a lazy frame or a Dask collection."""
 
-ColumnLike: TypeAlias = ArrayLike | str | None
+type ColumnLike = ArrayLike | str | None
 """One value for each row, or one for all, or the name of a column of X."""
 
-Table: TypeAlias = np.ndarray | nw.DataFrame[Any]
+type Table = np.ndarray | nw.DataFrame[Any]
 """Rows in memory."""
 
 

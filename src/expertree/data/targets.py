@@ -35,7 +35,7 @@ class NumericTarget:
     @staticmethod
     def fit(
         y: np.ndarray, names: tuple[str, ...], standardize: bool, weight: np.ndarray
-    ) -> "NumericTarget":
+    ) -> NumericTarget:
         Y = y.reshape(len(y), -1)
         check_limit("targets", Y.shape[1])
         moments = [weighted_moments(column, weight) if standardize else (0, 1) for column in Y.T]
@@ -80,7 +80,7 @@ class ClassTarget:
     spread: ClassVar[np.ndarray] = np.ones(1)  # Indicators are not scaled.
 
     @staticmethod
-    def fit(labels: ArrayLike, names: tuple[str, ...]) -> "ClassTarget":
+    def fit(labels: ArrayLike, names: tuple[str, ...]) -> ClassTarget:
         check_limit("classes", len(found := np.unique(class_labels(labels))))
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             check_classification_targets(found)

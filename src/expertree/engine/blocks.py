@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -10,13 +10,11 @@ from expertree.core.arrays import map_arrays
 from expertree.core.linear.block import Block
 from expertree.engine.threads import thread_count, thread_map
 
-T = TypeVar("T")
-
 
 class Blocks(Protocol):
     """A table, cut into blocks of rows."""
 
-    def total(self, function: Callable[[Block], T]) -> T:
+    def total[T](self, function: Callable[[Block], T]) -> T:
         """The sum of `function`, which returns nested tuples of arrays, over all blocks.
 
         The order of the sum is fixed, so the result does not depend on who computed what.
@@ -38,7 +36,7 @@ class LocalBlocks:
     ) -> None:
         self.parts, self.read, self.n_jobs = parts, read, n_jobs
 
-    def total(self, function: Callable[[Block], T]) -> T:
+    def total[T](self, function: Callable[[Block], T]) -> T:
         def of_part(part: Any) -> T:
             return function(part if self.read is None else self.read(part))
 
@@ -51,5 +49,5 @@ class LocalBlocks:
             return add_up(result for batch in batches for result in mapper(of_part, batch))
 
 
-def add_up(results: Iterable[T]) -> T:
+def add_up[T](results: Iterable[T]) -> T:
     return reduce(lambda total, part: map_arrays(np.add, total, part), results)

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from expertree.core.linear.block import Block
 from expertree.engine.blocks import add_up
 from expertree.engine.threads import keep_heap
-
-T = TypeVar("T")
 
 FAN_IN = 8
 """The partial sums that one task adds up."""
@@ -26,7 +24,7 @@ class DaskBlocks:
         # A cluster can spill to disk. Any other scheduler would hold the whole table in memory.
         self.parts = dask.persist(*parts) if has_client() else parts
 
-    def total(self, function: Callable[[Block], T]) -> T:
+    def total[T](self, function: Callable[[Block], T]) -> T:
         import dask
 
         over_part = dask.delayed(partial(_over_part, function))
@@ -44,6 +42,6 @@ def has_client() -> bool:
     return dask.config.get("scheduler", None) == "dask.distributed"
 
 
-def _over_part(function: Callable[[Block], T], blocks: list[Block]) -> T:
+def _over_part[T](function: Callable[[Block], T], blocks: list[Block]) -> T:
     keep_heap()
     return add_up(map(function, blocks))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -20,8 +20,6 @@ from expertree.core.mixture import Architecture, Batch, Params
 from expertree.engine.rows import Rows
 from expertree.engine.threads import keep_heap, map_threads, row_blocks
 from expertree.engine.xla import compiled, computing_on
-
-T = TypeVar("T")
 
 LAYER_CELLS = {"numpy": 2**17, "cpu": 2**18, "gpu": 2**22}
 """The activations of a block's widest layer. On a processor, they should stay in its cache."""
@@ -51,7 +49,7 @@ def predict_mean(ensemble: Ensemble, rows: Rows, compute: Compute) -> np.ndarray
     return in_blocks(mean, ensemble, rows, compute)
 
 
-def in_blocks(
+def in_blocks[T](
     function: Callable[[Batch, TreeFunction], T], ensemble: Ensemble, rows: Rows, compute: Compute
 ) -> T:
     """`function` of every block, joined along the last axis. `ensemble` sets the blocks' size."""

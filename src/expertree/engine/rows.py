@@ -68,7 +68,7 @@ class Rows(NamedTuple):
         """The positions of the rows that count."""
         return np.arange(self.n_rows) if self.weight is None else np.flatnonzero(self.weight)
 
-    def take(self, index: Index, dtype: DTypeLike = np.float64) -> "Rows":
+    def take(self, index: Index, dtype: DTypeLike = np.float64) -> Rows:
         """The given rows, as dense arrays."""
         inputs = map_arrays(lambda part: _take(part, index, dtype), self[:4])
         return Rows(*inputs, *[None if labels is None else labels[index] for labels in self[4:]])

@@ -7,13 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any
 
 import joblib
 import numpy as np
 from threadpoolctl import ThreadpoolController
-
-T = TypeVar("T")
 
 _BLAS_LIMIT = threading.Lock()
 
@@ -46,7 +44,9 @@ def thread_map(n_jobs: int | None, n_tasks: int) -> Iterator[Callable[..., Itera
         pool.shutdown(cancel_futures=True)
 
 
-def map_threads(function: Callable[[Any], T], items: Sequence[Any], n_jobs: int | None) -> list[T]:
+def map_threads[T](
+    function: Callable[[Any], T], items: Sequence[Any], n_jobs: int | None
+) -> list[T]:
     with thread_map(n_jobs, len(items)) as mapper:
         return list(mapper(function, items))
 
@@ -89,6 +89,6 @@ def has_cluster() -> bool:
     return type(backend).__name__ == "DaskDistributedBackend" and not backend.nesting_level
 
 
-def map_cluster(function: Callable[..., T], items: Sequence[Any], *common: Any) -> list[T]:
+def map_cluster[T](function: Callable[..., T], items: Sequence[Any], *common: Any) -> list[T]:
     """`function(item, *common)` on the cluster's workers. Large `common` values travel once."""
     return joblib.Parallel(n_jobs=-1)(joblib.delayed(function)(item, *common) for item in items)

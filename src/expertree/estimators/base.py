@@ -1,10 +1,12 @@
 """What all HME estimators share: they hold a fitted `Model`, and answer by it."""
 
+from __future__ import annotations
+
 import os
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -38,10 +40,8 @@ from expertree.store.codecs import VALUE, Codec
 if TYPE_CHECKING:
     from expertree.explain.explanation import Explanation
 
-Fit = TypeVar("Fit", LinearFit, NeuralFit)
 
-
-class BaseHME(BaseEstimator, Generic[Fit]):
+class BaseHME[Fit: (LinearFit, NeuralFit)](BaseEstimator):
     """A subclass checks its arguments, calls a solver, and hands the result to `_keep`."""
 
     _STRUCTURE: ClassVar[tuple[str, ...]]  # The arguments that cannot change while a fit goes on.
@@ -148,7 +148,7 @@ class BaseHME(BaseEstimator, Generic[Fit]):
         exposure: ColumnLike = None,
         trials: ColumnLike = None,
         row_numbers: ArrayLike | None = None,
-    ) -> "Explanation":
+    ) -> Explanation:
         """The regimes, rules, experts, importance and plots of the model, on some rows.
 
         Parameters

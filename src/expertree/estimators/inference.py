@@ -1,6 +1,8 @@
 """What a fitted linear HME tells of itself: coefficients, standard errors and criteria."""
 
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -19,7 +21,6 @@ from expertree.solvers.em.result import Criteria, LinearFit
 if TYPE_CHECKING:
     import polars as pl
 
-T = TypeVar("T")
 Errors = Literal["observed", "sandwich"]
 
 _DOCS = shared("""
@@ -43,7 +44,7 @@ float
 """)
 
 
-def _documented(target: T) -> T:
+def _documented[T](target: T) -> T:
     return documented(target, _DOCS)
 
 
@@ -51,7 +52,7 @@ class LinearInference(BaseHME[LinearFit]):
     """The part of `HMERegressor` and `HMEClassifier` that follows the fit."""
 
     @_documented
-    def coef_table(self, level: float = 0.95, errors: Errors = "observed") -> "pl.DataFrame":
+    def coef_table(self, level: float = 0.95, errors: Errors = "observed") -> pl.DataFrame:
         """Every coefficient in the user's units, with its standard error, z, p and interval.
 
         {table}
@@ -220,7 +221,7 @@ class LinearInference(BaseHME[LinearFit]):
         return criteria(self._fitted, self._observed(X, y, **extras), self.n_jobs)
 
 
-def _known(figure: T | None) -> T:
+def _known[T](figure: T | None) -> T:
     if figure is None:
         raise AttributeError("A fit that was interrupted or carried on online lacks this figure.")
     return figure

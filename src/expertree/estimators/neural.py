@@ -17,9 +17,9 @@ tree : int, tuple of int or Tree, default=4
     A number of experts under one gate, the children on each level such as (2, 3), or an uneven
     `Tree([1, [2, 3]])`.
 [training]
-expert_layers : int or tuple of int, default=(64, 64)
+expert_layers : int or tuple of int, default=(48, 48)
     The widths of each expert's hidden layers. () is linear.
-gate_layers : int or tuple of int, default=(32,)
+gate_layers : int or tuple of int, default=(16,)
     The same for the gates.
 activation : {"silu", "identity", "sigmoid", "tanh", "relu"}, default="silu"
     Or a name that was added to `expertree.core.activations.ACTIVATIONS`.
@@ -27,7 +27,8 @@ activation : {"silu", "identity", "sigmoid", "tanh", "relu"}, default="silu"
 preprocess : bool, default=True
     Whether to scale X and y.
 embedding : bool, default=True
-    Whether each number gets a small periodic network of its own.
+    Whether each number gets a small periodic network of its own, and each label of a category
+    with over 12 levels a learned vector.
 {evidence}
 objective : {"auto", "likelihood", "squared_error"}, default="auto"
     "auto" is the likelihood, with the log of the squared error added for normal targets.

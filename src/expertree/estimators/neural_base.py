@@ -24,7 +24,7 @@ from expertree.engine.rows import Rows
 from expertree.engine.threads import thread_count
 from expertree.engine.xla import check_device
 from expertree.estimators.base import BaseHME
-from expertree.limits import check_limit
+from expertree.limits import LIMITS, check_limit
 from expertree.model import Model
 from expertree.solvers.sgd import data, recipe
 from expertree.solvers.sgd import fit as sgd
@@ -43,8 +43,11 @@ from expertree.specification import (
 from expertree.store import schema
 from expertree.store.checkpoint import Checkpoint
 
+MAX_INDICATORS = 12
+"""With more levels than this, a category's learned vectors cost less than its indicators."""
+
 MAX_LEVELS = 256
-"""A category keeps this many of its commonest levels, as each is an input of every expert."""
+"""With no embedding, a category keeps its commonest levels, as each is an input of every expert."""
 
 MAX_CORRELATED = 10
 """With more targets than this, an expert's are independent: their pairs would be too many."""
@@ -57,8 +60,8 @@ class BaseNeuralHME(BaseHME[NeuralFit]):
     tree: Shape = 4
     _: KW_ONLY
     family: str | Family = "auto"
-    expert_layers: int | Iterable[int] = (64, 64)
-    gate_layers: int | Iterable[int] = (32,)
+    expert_layers: int | Iterable[int] = (48, 48)
+    gate_layers: int | Iterable[int] = (16,)
     activation: str = "silu"
     expert_features: Features = None
     gate_features: Features = None
@@ -168,9 +171,11 @@ class BaseNeuralHME(BaseHME[NeuralFit]):
         tree, scale = Tree.of(self.tree), getattr(self, "scale", "input")
         is_scaled = check.flag("preprocess", self.preprocess)
         drops = check.one_of("drop_outliers", self.drop_outliers, ["auto", True, False])
+        has_codes = is_scaled and check.flag("embedding", self.embedding)
         wanted = self._specification(
             style="robust" if is_scaled else "raw",
-            max_levels=MAX_LEVELS,
+            max_levels=LIMITS["category levels"] if has_codes else MAX_LEVELS,
+            most_indicators=MAX_INDICATORS if has_codes else None,
             max_correlated=MAX_CORRELATED,
             count_family="negative_binomial",
             drops_outliers=is_whole and bool(drops),
@@ -215,6 +220,8 @@ class BaseNeuralHME(BaseHME[NeuralFit]):
             expert_layers=check.widths("expert_layers", self.expert_layers),
             gate_layers=check.widths("gate_layers", self.gate_layers),
             n_embedded=n_embedded if check.flag("embedding", self.embedding) else None,
+            n_codes=len(model.encoder.codes),
+            n_labels=model.encoder.n_labels,
             bounds=bounds,
             optimizer=optimizer,
             learning_rate=rate or (0.001 if optimizer == "adam" else 0.01),

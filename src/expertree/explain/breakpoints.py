@@ -53,8 +53,8 @@ class PiecewiseLinear:
     columns: list[int]  # Those most related to the scores.
 
     @staticmethod
-    def of(sample: Sample) -> "PiecewiseLinear":
-        weight, features = sample.weight, sample.fitted.model.encoder.features
+    def of(sample: Sample) -> PiecewiseLinear:
+        weight, features = sample.weight, sample.encoder.features
         offset = 0 if sample.rows.offset is None else sample.rows.offset
         scores = _standardized(
             blend(sample.mixture.log_weight, sample.mixture.z).T - offset, weight
@@ -143,7 +143,8 @@ def _cuts(variables: list[Variable], rows: np.ndarray) -> Iterator[tuple[Conditi
                 yield variable.sides_of_threshold(roundest(low, high, variable.steps))
         else:
             counts = np.bincount(variable.distinct[1][rows])
-            yield from map(variable.sides_of_labels, np.argsort(-counts, kind="stable")[:N_CUTS])
+            commonest = np.argsort(-counts, kind="stable")[:N_CUTS].tolist()
+            yield from map(variable.sides_of_labels, commonest)
 
 
 def _standardized(table: np.ndarray, weight: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from expertree.core.arrays import logsumexp
+from expertree.data.encoding import Encoder
 from expertree.explain.fitted import FittedModel
 from expertree.explain.sample import Sample
 from expertree.explain.words import digits_for, expert_names, number, percent
@@ -59,7 +60,7 @@ def exact_equations(fitted: FittedModel, expert: int, sample: Sample | None) -> 
         lefts = _score_names(fitted)
     reach = 1.0 if sample is None else _reach(sample, expert)
     parts = zip(lefts, intercepts, slopes, strict=True)
-    return [_equation(fitted, *one, reach=reach) for one in parts]
+    return [_equation(fitted.model.encoder, *one, reach=reach) for one in parts]
 
 
 def gate_equations(fitted: FittedModel) -> dict[int, Equation]:
@@ -72,18 +73,20 @@ def gate_equations(fitted: FittedModel) -> dict[int, Equation]:
     equations: dict[int, Equation] = {}
     for first, *others in tree.gates:
         left = f"log odds against {expert_names(tree.nodes[first + 1][2])}"
-        equations |= {e: _equation(fitted, left, intercepts[e], slopes[e]) for e in others}
+        equations |= {
+            e: _equation(fitted.model.encoder, left, intercepts[e], slopes[e]) for e in others
+        }
     return equations
 
 
 def summary_equations(sample: Sample, expert: int, predicted: np.ndarray) -> list[Equation]:
     """A few terms fitted to an expert's scores, on the rows that the gates send it."""
-    fitted, encoder = sample.fitted, sample.fitted.model.encoder
+    fitted, encoder = sample.fitted, sample.encoder
     weight = sample.weight * sample.prior[:, expert]
-    inputs = fitted.architecture.expert_inputs
+    columns = fitted.columns_behind(fitted.architecture.expert_inputs)
     terms = np.zeros((len(sample), len(encoder.features)))
     for j, feature in enumerate(encoder.features):
-        if feature.rule != "rank" and (inputs is None or j in inputs):
+        if feature.rule != "rank" and feature.column in columns:
             raw = feature.of(sample.values[:, feature.column])
             terms[:, j] = np.where(np.isnan(raw), encoder.fill[j], raw)
 
@@ -102,7 +105,7 @@ def summary_equations(sample: Sample, expert: int, predicted: np.ndarray) -> lis
         }
     weight, reach = weight / weight.sum(), _reach(sample, expert)
     return [
-        _equation(fitted, left, *few_terms(terms, y, weight), reach) for left, y in scores.items()
+        _equation(encoder, left, *few_terms(terms, y, weight), reach) for left, y in scores.items()
     ]
 
 
@@ -135,14 +138,13 @@ def _reach(sample: Sample, expert: int) -> np.ndarray:
 
 
 def _equation(
-    fitted: FittedModel,
+    encoder: Encoder,
     left: str,
     intercept: float,
     slopes: np.ndarray,
     r2: float | None = None,
     reach: np.ndarray | float = 1.0,
 ) -> Equation:
-    encoder = fitted.model.encoder
     sizes = np.abs(slopes * encoder.spread)
     order = [j for j in np.argsort(-sizes * reach, kind="stable") if slopes[j]]
     terms = {encoder.features[j].name: float(slopes[j]) for j in order}

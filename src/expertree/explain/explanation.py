@@ -1,5 +1,7 @@
 """`Explanation`: all that can be said of a fitted model, each part computed on demand."""
 
+from __future__ import annotations
+
 from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING
@@ -116,10 +118,10 @@ class Explanation:
         if not len(found := np.flatnonzero(self._numbers == row)):
             low, high = self._numbers.min(), self._numbers.max()
             raise ValueError(f"There is no row {row}. The rows are numbered {low} to {high}.")
-        return why_of(self.fitted, self.sample, self._rows, found[0], f"Row {row}", output)
+        return why_of(self.fitted, self.sample, self._rows, int(found[0]), f"Row {row}", output)
 
     @documented
-    def plot_tree(self, *, ax: "Axes | None" = None) -> "Axes":
+    def plot_tree(self, *, ax: Axes | None = None) -> Axes:
         """The tree, with each branch's rule, share and faithfulness.
 
         Parameters
@@ -131,7 +133,7 @@ class Explanation:
         return model.tree(self.fitted, self.branches, ax)
 
     @documented
-    def plot_importance(self, *, ax: "Axes | None" = None) -> "Axes":
+    def plot_importance(self, *, ax: Axes | None = None) -> Axes:
         """How far shuffling each column moves the prediction.
 
         Parameters
@@ -144,8 +146,8 @@ class Explanation:
 
     @documented
     def plot_experts(
-        self, feature: Feature = None, *, output: object = None, ax: "Axes | None" = None
-    ) -> "Axes":
+        self, feature: Feature = None, *, output: object = None, ax: Axes | None = None
+    ) -> Axes:
         """The rows, coloured by their likeliest expert, and each expert's line among its rows.
 
         Parameters
@@ -160,8 +162,8 @@ class Explanation:
 
     @documented
     def plot_density(
-        self, feature: Feature = None, *, output: object = None, ax: "Axes | None" = None
-    ) -> "Axes":
+        self, feature: Feature = None, *, output: object = None, ax: Axes | None = None
+    ) -> Axes:
         """p(y | one column), with its median and 50% and 90% intervals, or the classes' shares.
 
         The other columns vary as they do among the rows that are nearby in this one.
@@ -184,7 +186,7 @@ class Explanation:
         return rows.class_shares(sample, column, ax)
 
     @documented
-    def plot_gates(self, feature: Feature = None, *, ax: "Axes | None" = None) -> "Axes":
+    def plot_gates(self, feature: Feature = None, *, ax: Axes | None = None) -> Axes:
         """The share that the gates give each expert, along one column.
 
         Parameters
@@ -197,7 +199,7 @@ class Explanation:
         return rows.gate_shares(self._needs_rows("This plot"), self._along(feature), ax)
 
     @documented
-    def plot_calibration(self, *, output: object = None, ax: "Axes | None" = None) -> "Axes":
+    def plot_calibration(self, *, output: object = None, ax: Axes | None = None) -> Axes:
         """Stated probabilities against observed shares. Give `explain` held-out rows for this.
 
         Parameters
@@ -210,7 +212,7 @@ class Explanation:
         return calibration.calibration(self._needs_rows("This plot"), output, ax)
 
     @documented
-    def plot_training(self, *, ax: "Axes | None" = None) -> "Axes":
+    def plot_training(self, *, ax: Axes | None = None) -> Axes:
         """The loss and held-out score by step, or EM's objective by iteration.
 
         Parameters
@@ -222,7 +224,7 @@ class Explanation:
         return model.training(self.fitted, ax)
 
     @documented
-    def plot_growth(self, *, ax: "Axes | None" = None) -> "Axes":
+    def plot_growth(self, *, ax: Axes | None = None) -> Axes:
         """BIC along the path on which a linear model's tree was grown.
 
         Parameters
@@ -241,8 +243,8 @@ class Explanation:
         level: float = 0.95,
         standardize: bool = True,
         output: object = None,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
+        ax: Axes | None = None,
+    ) -> Axes:
         """A linear model's "expert" or "gate" slopes with their intervals.
 
         Parameters

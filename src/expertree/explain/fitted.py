@@ -141,7 +141,7 @@ class FittedModel:
         is_rounding = np.abs(outputs) < 1e-12 * np.abs(self.numeric_target.center)  # Of a zero.
         outputs = np.where(is_rounding, 0, outputs)
         values = [number(value, self.digits(j)) for j, value in enumerate(outputs)]
-        return values if len(values) == 1 else [*map("{} = {}".format, names, values)]
+        return values if len(values) == 1 else [*map("{} = {}".format, names, values, strict=False)]
 
     def phrase(self, outputs: np.ndarray) -> str:
         return ", ".join(self.phrase_parts(outputs))

@@ -1,5 +1,7 @@
 """A linear model's coefficients in the user's units, with their standard errors."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -75,7 +77,7 @@ class Coefficients:
         """(E, 1 + features). Each gate's first edge has zeros."""
         return self._for_all_features(self.layout.edge_coefficients(self.theta[None])[:, 0], True)
 
-    def table(self, level: float, sandwich: bool) -> "pl.DataFrame":
+    def table(self, level: float, sandwich: bool) -> pl.DataFrame:
         """One row for each free coefficient."""
         import polars as pl
 
@@ -155,7 +157,7 @@ class Coefficients:
         if isinstance(target, ClassTarget):
             first, *others = target.classes.tolist()
             return [Score(f"log odds of {label} against {first}") for label in others]
-        return list(map(Score, target.names, target.spread, target.center))
+        return list(map(Score, target.names, target.spread, target.center, strict=False))
 
     def _spreads(self) -> list[Score]:
         return self.layout.model.family.dispersion_scores(self.target.names, self.target.spread)
@@ -178,7 +180,7 @@ class Coefficients:
         return np.array([f.rule == "value" and not varies[f.column] for f in self.encoder.features])
 
 
-def summary_text(fit: LinearFit, table: "pl.DataFrame", level: float, errors: str) -> str:
+def summary_text(fit: LinearFit, table: pl.DataFrame, level: float, errors: str) -> str:
     """Some figures, then a block of the table for each score, then the notes."""
     heading = _heading(fit, level, errors)
     width = max(map(len, heading))

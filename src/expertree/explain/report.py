@@ -35,7 +35,7 @@ STYLE = {
 
 
 def write_report(
-    explanation: "Explanation",
+    explanation: Explanation,
     path: str | os.PathLike[str],
     comparison: Comparison | None = None,
     whys: Sequence[Why] = (),
@@ -54,7 +54,7 @@ def write_report(
         file.write(page.encode(errors="backslashreplace"))
 
 
-def notebook_html(explanation: "Explanation") -> str:
+def notebook_html(explanation: Explanation) -> str:
     return _templates().get_template("notebook.html").render(e=explanation)
 
 
@@ -73,15 +73,16 @@ def _templates() -> Environment:
     return templates
 
 
-def _example(explanation: "Explanation") -> list[Why]:
+def _example(explanation: Explanation) -> list[Why]:
     """A row whose prediction is well away from the average, but no extreme."""
     if (sample := explanation.sample) is None:
         return []
     distance = np.abs(sample.prediction - sample.weight @ sample.prediction).sum(axis=1)
-    return [explanation.why(sample.numbers[np.argsort(distance)[int(0.9 * len(sample))]])]
+    row = int(np.argsort(distance)[int(0.9 * len(sample))])
+    return [explanation.why(sample.numbers[row])]
 
 
-def _figures(explanation: "Explanation", comparison: Comparison | None) -> dict[str, list[Markup]]:
+def _figures(explanation: Explanation, comparison: Comparison | None) -> dict[str, list[Markup]]:
     """The plots that this model and these rows allow, as SVG."""
     from expertree.explain.plots import calibration, model
 
@@ -118,7 +119,7 @@ def _figures(explanation: "Explanation", comparison: Comparison | None) -> dict[
     return figures
 
 
-def _leading_columns(explanation: "Explanation", sample: Sample) -> list[int]:
+def _leading_columns(explanation: Explanation, sample: Sample) -> list[int]:
     """Important columns to plot along. The first has many values, if any does."""
     names = [column.name for column in sample.fitted.columns]
     ranked = [names.index(one.column) for one in explanation.importance[: text.TYPICAL_COLUMNS]]

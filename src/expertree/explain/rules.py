@@ -46,14 +46,14 @@ class Variable:
         """The sorted values, with a gap last, and each row's position among them."""
         return np.unique(self.cells, return_inverse=True)
 
-    def sides_of_labels(self, codes: np.ndarray) -> tuple["Condition", "Condition"]:
+    def sides_of_labels(self, codes: np.ndarray | int) -> tuple[Condition, Condition]:
         """The distinct values at these positions, and all others."""
         kept = np.isin(np.arange(len(self.distinct[0])), codes)
         return Condition(self, kept), Condition(self, ~kept)
 
     def sides_of_threshold(
         self, threshold: float, gaps_are_low: bool = False
-    ) -> tuple["Condition", "Condition"]:
+    ) -> tuple[Condition, Condition]:
         values = self.distinct[0]
         lower = (values <= threshold) | (np.isnan(values) & gaps_are_low)
         return Condition(self, lower, up_to=threshold), Condition(self, ~lower, above=threshold)
@@ -71,7 +71,7 @@ class Condition(NamedTuple):
     def holds(self) -> np.ndarray:
         return self.kept[self.variable.distinct[1]]
 
-    def both(self, other: "Condition") -> "Condition":
+    def both(self, other: Condition) -> Condition:
         above, up_to = max(self.above, other.above), min(self.up_to, other.up_to)
         return Condition(self.variable, self.kept & other.kept, above, up_to)
 
@@ -104,11 +104,11 @@ class Leaf(NamedTuple):
     holds: np.ndarray  # (m,)
 
     @staticmethod
-    def of(conditions: Sequence[Condition], n_rows: int) -> "Leaf":
+    def of(conditions: Sequence[Condition], n_rows: int) -> Leaf:
         holds = np.all([np.ones(n_rows, bool), *(one.holds for one in conditions)], axis=0)
         return Leaf(tuple(conditions), holds)
 
-    def split(self, sides: Sequence[Condition]) -> list["Leaf"]:
+    def split(self, sides: Sequence[Condition]) -> list[Leaf]:
         return [Leaf((*self.conditions, side), self.holds & side.holds) for side in sides]
 
     def __str__(self) -> str:

@@ -7,12 +7,16 @@ import numpy as np
 
 from expertree.core import summaries
 from expertree.core.ensemble import Components
+from expertree.data.encoding import Encoder
 from expertree.data.profile import sample_positions
 from expertree.engine.rows import Rows
 from expertree.explain.fitted import FittedModel
 
 MAX_ROWS = 5_000
 """A larger table is explained on this many of its rows, which pins a share to about a percent."""
+
+MAX_LEVELS = 100
+"""The labels of one category that may be terms of an equation."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class Sample:
     n_given: int
 
     @staticmethod
-    def of(fitted: FittedModel, rows: Rows, numbers: np.ndarray) -> "Sample":
+    def of(fitted: FittedModel, rows: Rows, numbers: np.ndarray) -> Sample:
         index = rows.weighted()
         index, n_given = index[sample_positions(len(index), MAX_ROWS)], len(index)
         return Sample(fitted, rows.take(index), numbers[index], n_given)
@@ -36,9 +40,14 @@ class Sample:
         return self.rows.X
 
     @cached_property
+    def encoder(self) -> Encoder:
+        """The model's, without codes, whose size means nothing."""
+        return self.fitted.model.encoder.with_indicators(self.values, MAX_LEVELS)
+
+    @cached_property
     def features(self) -> np.ndarray:
-        """What the trees see of them (m, features)."""
-        return self.fitted.model.encoder.transform(self.values)
+        """The cells as that encodes them (m, features)."""
+        return self.encoder.transform(self.values)
 
     def __len__(self) -> int:
         return len(self.values)

@@ -40,7 +40,7 @@ def description(fitted: FittedModel) -> str:
     return f"{fitted.model.owner}: {text} ({family} family)."
 
 
-def basis(explanation: "Explanation") -> str:
+def basis(explanation: Explanation) -> str:
     """What the figures were measured on."""
     if (sample := explanation.sample) is None:
         return "From the model alone. Given rows, it can also show regimes and importance."
@@ -52,7 +52,7 @@ def basis(explanation: "Explanation") -> str:
     return f"Measured on {counted(len(sample), 'row')}{among}{unit}."
 
 
-def fidelity(explanation: "Explanation") -> str:
+def fidelity(explanation: Explanation) -> str:
     """How far the representative tree stands for an ensemble. Empty for a single tree."""
     model = explanation.fitted.model
     if len(model.trees) == 1:
@@ -72,14 +72,14 @@ def fidelity(explanation: "Explanation") -> str:
     return text if value >= 0.9 else f"{text} That is a loose match, so read them with care."
 
 
-def headline(explanation: "Explanation") -> str:
+def headline(explanation: Explanation) -> str:
     """What sets the regimes, unless the trees have too little say for that to matter."""
     if (linear := explanation.fitted.linear_weight) <= 0.5:
         return explanation.regimes.headline
     return f"The model is mostly linear: its trees have {percent(1 - linear)} of the weight."
 
 
-def leading_columns(explanation: "Explanation") -> str:
+def leading_columns(explanation: Explanation) -> str:
     if len(explanation.fitted.columns) == 1:
         return ""
     largest = explanation.importance[0].change
@@ -105,14 +105,14 @@ def expert_prediction(fitted: FittedModel, expert: Expert) -> str:
     return f"{text}, give or take {number(expert.spread[0], 3)}"
 
 
-def shown_experts(explanation: "Explanation") -> list[Expert]:
+def shown_experts(explanation: Explanation) -> list[Expert]:
     """The largest experts, in order. Those of which nothing is known are left out."""
     known = [one for one in explanation.experts if one.share is not None or one.equations]
     largest = sorted(known, key=lambda one: -(one.share or 0))[:SHOWN_EXPERTS]
     return sorted(largest, key=lambda one: one.number)
 
 
-def typical_columns(explanation: "Explanation") -> list[str]:
+def typical_columns(explanation: Explanation) -> list[str]:
     ranked = [*explanation.regimes.columns, *(one.column for one in explanation.importance)]
     return list(dict.fromkeys(ranked))[:TYPICAL_COLUMNS]
 
@@ -146,7 +146,7 @@ def outline(branches: list[Branch]) -> list[str]:
     return lines
 
 
-def whole(explanation: "Explanation") -> str:
+def whole(explanation: Explanation) -> str:
     fitted = explanation.fitted
     opening = [description(fitted), basis(explanation), fidelity(explanation)]
     sections = {f"A model of {fitted.target}": [*opening, *fitted.fit.notes]}
@@ -168,7 +168,7 @@ def whole(explanation: "Explanation") -> str:
     return "\n\n".join(map("\n".join, blocks))
 
 
-def _regimes(explanation: "Explanation") -> Iterator[str]:
+def _regimes(explanation: Explanation) -> Iterator[str]:
     regimes, phrase = explanation.regimes, explanation.fitted.phrase
     yield from dict.fromkeys([headline(explanation), regimes.headline])
     for one in regimes.groups:
@@ -179,7 +179,7 @@ def _regimes(explanation: "Explanation") -> Iterator[str]:
     yield regimes.caveat
 
 
-def _experts(explanation: "Explanation") -> Iterator[str]:
+def _experts(explanation: Explanation) -> Iterator[str]:
     fitted, shown = explanation.fitted, shown_experts(explanation)
     for expert in shown:
         share = "" if expert.share is None else f"{percent(expert.share)} of rows"
@@ -194,7 +194,7 @@ def _experts(explanation: "Explanation") -> Iterator[str]:
         yield f"and {n_more} smaller experts"
 
 
-def _typical(explanation: "Explanation", row: TypicalRow) -> str:
+def _typical(explanation: Explanation, row: TypicalRow) -> str:
     cells = [f"{plain(name)} = {row.cells[name]}" for name in typical_columns(explanation)]
     seen = (
         "" if row.observed is None else f"; observed {explanation.fitted.observation(row.observed)}"
@@ -202,7 +202,7 @@ def _typical(explanation: "Explanation", row: TypicalRow) -> str:
     return f"  typical: row {row.number}, with {', '.join(cells)}{seen}"
 
 
-def _importance(explanation: "Explanation") -> Iterator[str]:
+def _importance(explanation: Explanation) -> Iterator[str]:
     found = explanation.importance
     has_loss = found[0].loss is not None
     yield (

@@ -49,7 +49,7 @@ class Cells:
     def line_word(self) -> str:
         return "line" if self.separator else "row"
 
-    def rows(self, chosen: slice | pl.Series) -> "Cells":
+    def rows(self, chosen: slice | pl.Series) -> Cells:
         return replace(self, frame=self.frame[chosen], lines=self.lines[chosen])
 
     def refusal(self, column: str, wrong: pl.Series, problem: str) -> ValueError:

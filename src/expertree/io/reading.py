@@ -48,7 +48,7 @@ class Table:
         """Every row that was passed over, and every choice that was made."""
         return self.cells.notes
 
-    def rows(self, chosen: slice) -> "Table":
+    def rows(self, chosen: slice) -> Table:
         return replace(
             self,
             frame=self.frame[chosen],

@@ -125,7 +125,7 @@ class Interpreter:
             self._notes[name].append("A comma in a number is read as the decimal mark.")
         return values
 
-    def _numbers(self, name: str, spellings: "_Spellings") -> pl.Series:
+    def _numbers(self, name: str, spellings: _Spellings) -> pl.Series:
         read = numerals.read_numerals(spellings.text)
         self._refuse_strays(spellings, ~read.parsed, "is not a number")
         unit = self.formats[name].unit or read.unit
@@ -152,14 +152,14 @@ class Interpreter:
             self._note(name, f"is read as numbers in {quoted(unit)}.")
         return values
 
-    def _booleans(self, name: str, spellings: "_Spellings") -> pl.Series:
+    def _booleans(self, name: str, spellings: _Spellings) -> pl.Series:
         truth = {**TRUTH, "1": True, "0": False, "1.0": True, "0.0": False}
         lower = spellings.text.str.to_lowercase()
         values = lower.replace_strict(truth, default=None, return_dtype=pl.Boolean)
         self._refuse_strays(spellings, values.is_null(), "is neither yes nor no")
         return values
 
-    def _labels(self, name: str, spellings: "_Spellings") -> pl.Series:
+    def _labels(self, name: str, spellings: _Spellings) -> pl.Series:
         text = spellings.text.str.replace(r"^(-?[0-9]+)\.0$", "${1}")
         format = self.formats[name]
         if format.labels:
@@ -175,7 +175,7 @@ class Interpreter:
                 )
         return text.replace(respelled) if respelled else text
 
-    def _dates(self, name: str, spellings: "_Spellings") -> pl.Series:
+    def _dates(self, name: str, spellings: _Spellings) -> pl.Series:
         plain = spellings.text.cast(pl.Float64, strict=False)
         if len(plain) and not (days := dates.read_day_numbers(plain)).has_nulls():
             self._note(name, f"is read as dates: {spellings.text[0]} is {days.dt.date()[0]}.")
@@ -194,14 +194,14 @@ class Interpreter:
             self._note(name, f"is read as {order} dates.")
         return dates.plainest(by_order[order])
 
-    def _times(self, name: str, spellings: "_Spellings") -> pl.Series:
+    def _times(self, name: str, spellings: _Spellings) -> pl.Series:
         values = dates.read_times(spellings.text)
         self._refuse_strays(spellings, values.is_null(), "is not a time of day")
         return values
 
     def _settle(
         self,
-        spellings: "_Spellings",
+        spellings: _Spellings,
         readings: dict[str, pl.Series],
         usual: str | None,
         advice: str,
@@ -217,7 +217,7 @@ class Interpreter:
             spellings.refuse(one != other, f"can be read in two ways. Give {advice}")
         return choice or first
 
-    def _refuse_strays(self, spellings: "_Spellings", wrong: pl.Series, problem: str) -> None:
+    def _refuse_strays(self, spellings: _Spellings, wrong: pl.Series, problem: str) -> None:
         advice = "Correct it, or name it with --missing."
         if spellings.column.name in self._inferred:
             advice += " Or give the column to --category or --ignore."

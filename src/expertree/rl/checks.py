@@ -44,7 +44,7 @@ def indices(name: str, values: Any, count: int) -> np.ndarray:
 def finite(name: str, values: Any) -> np.ndarray:
     try:
         array = np.asarray(values, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"The {name} must be numeric, not {values!r:.80}.") from None
     if not np.isfinite(array).all():
         fault = "NaN" if np.isnan(array).any() else "infinite"
@@ -86,7 +86,7 @@ def box(bounds: Any, n_inputs: int) -> tuple[np.ndarray, np.ndarray]:
         limits = np.array(
             [np.broadcast_to(np.ravel(side), n_inputs) for side in (low, high)], float
         )
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(
             f"bounds must be (low, high), each one number or {n_inputs}, not {bounds!r:.80}."
         ) from None

@@ -16,7 +16,7 @@ class Spaces(NamedTuple):
     first_action: int
 
     @staticmethod
-    def of(env: Any) -> "Spaces":
+    def of(env: Any) -> Spaces:
         from gymnasium.spaces import Box, Discrete
 
         if not hasattr(env, "observation_space"):

@@ -55,7 +55,7 @@ class Stepper:
         message, start, end = self._message, len(request), _state_start(self.layout)
         try:
             message[:start], message[start:end], message[end:] = request, allowed, state
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             return math.nan
         with jax.enable_x64(True):
             packed, reply = self._rules[rule](self._frame, self._packed, message)

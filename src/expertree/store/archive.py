@@ -5,7 +5,7 @@ import math
 import os
 import zipfile
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from expertree.limits import check_limit
 from expertree.store.migration import from_format_1
 
 FORMAT_VERSION = 2
-T = TypeVar("T")
 
 
 def write(path: str | os.PathLike[str], kind: str, contents: dict[str, Any]) -> None:
@@ -31,7 +30,7 @@ def write(path: str | os.PathLike[str], kind: str, contents: dict[str, Any]) -> 
         np.savez(file, allow_pickle=False, expertree=text, **entries)
 
 
-def read(path: str | os.PathLike[str], builder_for: Callable[[str], Callable[[Any], T]]) -> T:
+def read[T](path: str | os.PathLike[str], builder_for: Callable[[str], Callable[[Any], T]]) -> T:
     """Open a model file, and hand its contents to the function that builds models of its kind.
 
     Whatever goes wrong on the way means a bad file, and becomes one ValueError that says so.
@@ -49,7 +48,7 @@ def read(path: str | os.PathLike[str], builder_for: Callable[[str], Callable[[An
     raise ValueError(f"Cannot load {os.fspath(path)}: {reason}.")
 
 
-def _build(archive: zipfile.ZipFile, builder_for: Callable[[str], Callable[[Any], T]]) -> T:
+def _build[T](archive: zipfile.ZipFile, builder_for: Callable[[str], Callable[[Any], T]]) -> T:
     if "expertree.npy" not in archive.namelist():
         raise ValueError("it is not an expertree model")
     check_limit("bytes in a model file", sum(entry.file_size for entry in archive.infolist()))

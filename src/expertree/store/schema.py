@@ -97,7 +97,7 @@ PARAMS = record(
     experts=NETWORK,
     gates=NETWORK,
     dispersion=optional(FINITE),
-    embedding=optional(record(Embedding, scale=FINITE, network=NETWORK)),
+    embedding=optional(record(Embedding, scale=FINITE, network=NETWORK, table=optional(FINITE))),
     bounds=optional(record(Bounds, floor=FINITE, cap=FINITE)),
 )
 CALIBRATION = record(

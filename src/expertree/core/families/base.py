@@ -75,7 +75,7 @@ class Family(ABC):
     def gradient(self, z: Array, s: Array, y: Array) -> tuple[Array, Array | None]:
         """∂(−log p)/∂z (K, q, m) and ∂(−log p)/∂s (K, r, m)."""
 
-    def given(self, response: Response) -> "Family":
+    def given(self, response: Response) -> Family:
         """The family of some rows, which takes in what their `response` holds beside y."""
         return self
 
@@ -104,7 +104,7 @@ class Family(ABC):
         """The least and greatest y of a continuous family, where they have a probability."""
         return None, None
 
-    def rescaled(self, center: np.ndarray, spread: np.ndarray) -> "Family":
+    def rescaled(self, center: np.ndarray, spread: np.ndarray) -> Family:
         """The same family for (y − center) / spread."""
         return self
 
@@ -142,7 +142,7 @@ class Family(ABC):
             return z, log_spread
         return z, xp.concatenate([log_spread, s[:, q:] + 0 * log_spread[:, :1]], axis=1)
 
-    def predictive(self, dof: np.ndarray) -> "Family":
+    def predictive(self, dof: np.ndarray) -> Family:
         """The family of new rows, where each expert's spread rests on `dof` degrees of freedom."""
         return self
 

@@ -111,7 +111,7 @@ class Binomial(Family):
     link = LOGIT
     discrete: ClassVar[bool] = True
 
-    def given(self, response: Response) -> "Binomial":
+    def given(self, response: Response) -> Binomial:
         return replace(self, trials=response.trials)
 
     def log_density(self, z: Array, s: Array, y: Array) -> Array:

@@ -201,7 +201,7 @@ class CensoredNormal(Gaussian):
     def point_masses(self) -> tuple[float | None, float | None]:
         return self.low, self.high
 
-    def rescaled(self, center: np.ndarray, spread: np.ndarray) -> "CensoredNormal":
+    def rescaled(self, center: np.ndarray, spread: np.ndarray) -> CensoredNormal:
         low, high = (
             None if bound is None else ((bound - center) / spread).item()
             for bound in (self.low, self.high)
@@ -213,33 +213,38 @@ class CensoredNormal(Gaussian):
         sides = [(self.low, -1), (self.high, 1)]
         return [(bound, outward) for bound, outward in sides if bound is not None]
 
+    def _at_bounds(self, z: Array, s: Array, y: Array) -> tuple[Array, Array]:
+        """That sign for a row at a bound and else 0, and the t whose Φ(t) is the bound's mass."""
+        xp, outward = namespace(z), 0 * y
+        for bound, sign in self._bounds():
+            outward = xp.where(y == bound, sign, outward)
+        return outward, outward * (z - y) * xp.exp(-s)
+
     def log_density(self, z: Array, s: Array, y: Array) -> Array:
-        xp = namespace(z)
-        log_p = super().log_density(z, s, y)
-        for bound, outward in self._bounds():
-            log_mass = special(z).log_ndtr(outward * (z - bound) * xp.exp(-s))[:, 0]
-            log_p = xp.where(y[0] == bound, log_mass - math.log(self.resolution), log_p)
-            log_p = xp.where(outward * (y[0] - bound) > 0, log_p + math.log(self.LEAK), log_p)
-        return log_p
+        xp, (outward, t) = namespace(z), self._at_bounds(z, s, y)
+        log_mass = special(z).log_ndtr(t)[:, 0] - math.log(self.resolution)
+        log_p = xp.where(outward[0] == 0, super().log_density(z, s, y), log_mass)
+        return xp.where(
+            xp.clip(y[0], self.low, self.high) == y[0], log_p, log_p + math.log(self.LEAK)
+        )
 
     def gradient(self, z: Array, s: Array, y: Array) -> tuple[Array, Array]:
-        xp = namespace(z)
-        dz, ds = super().gradient(z, s, y)
-        for bound, outward in self._bounds():
-            t = outward * (z - bound) * xp.exp(-s)
-            hazard = _hazard(t)  # ∂ log Φ(t) / ∂t
-            dz = xp.where(y == bound, -hazard * outward * xp.exp(-s), dz)
-            ds = xp.where(y == bound, hazard * t, ds)
-        return dz, ds
+        xp, (outward, t), (dz, ds) = (
+            namespace(z),
+            self._at_bounds(z, s, y),
+            super().gradient(z, s, y),
+        )
+        hazard = _hazard(t)  # ∂ log Φ(t) / ∂t
+        dz = xp.where(outward == 0, dz, -hazard * outward * xp.exp(-s))
+        return dz, xp.where(outward == 0, ds, hazard * t)
 
     def curvature(self, z: np.ndarray, s: Array, y: np.ndarray) -> Curvature:
-        xp = namespace(z)
-        of_z, of_s = 1 + 0 * z, 2 + 0 * z
-        for bound, outward in self._bounds():
-            t = outward * (z - bound) * xp.exp(-s)
-            curving = xp.clip(_hazard(t) * (_hazard(t) + t), 0, 1)
-            of_z = xp.where(y == bound, curving, of_z)
-            of_s = xp.where(y == bound, curving * (1 + t * t), of_s)
+        xp, (outward, t) = namespace(z), self._at_bounds(z, s, y)
+        curving = xp.clip((hazard := _hazard(t)) * (hazard + t), 0, 1)
+        of_z, of_s = (
+            xp.where(outward == 0, 1, curving),
+            xp.where(outward == 0, 2, curving * (1 + t * t)),
+        )
         return diagonal(of_z * xp.exp(-2 * s)), diagonal(of_s)
 
     def mean(self, z: Array, s: Array) -> Array:

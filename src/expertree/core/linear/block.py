@@ -24,13 +24,13 @@ class Design(NamedTuple):
     drawn: np.ndarray | None = None  # The columns that `products` stands on, if not all.
 
     @staticmethod
-    def of(X: np.ndarray, inputs: tuple[int, ...] | None) -> "Design":
+    def of(X: np.ndarray, inputs: tuple[int, ...] | None) -> Design:
         chosen = X if inputs is None else X[list(inputs)]
         design = np.ones((len(chosen) + 1, X.shape[1]))
         design[1:] = chosen
         return Design(design)
 
-    def with_products(self, share: float = 1.0) -> "Design":
+    def with_products(self, share: float = 1.0) -> Design:
         """With a `share` under 1, `gram` is an estimate from about that share of the columns."""
         p, m = self.X.shape
         if p > MAX_PRODUCT_INPUTS or (share == 1 and self.products is not None):
@@ -76,7 +76,7 @@ class Block(NamedTuple):
         gate_inputs: tuple[int, ...] | None,
         bounds: np.ndarray | None = None,
         relative: np.ndarray | None = None,
-    ) -> "Block":
+    ) -> Block:
         gates = experts = Design.of(batch.X, expert_inputs)
         if bounds is not None:
             gates = Design.of(batch.X[:, bounds[:-1]], gate_inputs)
@@ -104,17 +104,17 @@ class Block(NamedTuple):
     def total_weight(self) -> float:
         return float(self.Y.shape[1] if self.weight is None else self.weight.sum())
 
-    def with_products(self, share: float = 1.0) -> "Block":
+    def with_products(self, share: float = 1.0) -> Block:
         experts = self.experts.with_products(share)
         gates = experts if self.gates is self.experts else self.gates.with_products(share)
         return self._replace(experts=experts, gates=gates)
 
-    def without_products(self) -> "Block":
+    def without_products(self) -> Block:
         experts = Design(self.experts.X)
         gates = experts if self.gates is self.experts else Design(self.gates.X)
         return self._replace(experts=experts, gates=gates)
 
-    def take(self, units: slice | np.ndarray) -> "Block":
+    def take(self, units: slice | np.ndarray) -> Block:
         rows, bounds = units, None
         if self.bounds is not None:
             rows, bounds = rows_of_groups(self.bounds, units)

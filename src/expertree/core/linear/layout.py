@@ -104,7 +104,7 @@ class Layout:
     def tree(self) -> Tree:
         return self.model.tree
 
-    def with_tree(self, tree: Tree) -> "Layout":
+    def with_tree(self, tree: Tree) -> Layout:
         return self if tree == self.tree else replace(self, model=replace(self.model, tree=tree))
 
     @property

@@ -38,7 +38,7 @@ class Baseline(NamedTuple):
     resolution: np.ndarray  # (q,) the step between recorded values, where they are coarse, else 0
 
     @staticmethod
-    def of(family: Family, block: Block) -> "Baseline":
+    def of(family: Family, block: Block) -> Baseline:
         Y, offset = block.Y, block.offset
         if block.weight is not None:  # Repeat rows by their weights: exactly, if those are whole.
             ends = np.cumsum(block.weight)
@@ -70,7 +70,7 @@ class Prior:
     floor: np.ndarray | None = None
     copies: float = 1.0  # The weight that one distinct row has, on average.
 
-    def with_floor(self) -> "Prior":
+    def with_floor(self) -> Prior:
         """The last resort: a floor so high that no expert can count as collapsed."""
         narrow = NARROW * np.exp(self.baseline.s[: len(self.baseline.resolution)])
         return replace(self, floor=1.1 * np.maximum(narrow, self.baseline.spike_spread))

@@ -34,7 +34,7 @@ class Axis(NamedTuple):
     labels: np.ndarray | None
 
     @staticmethod
-    def of(sample: Sample, column: int) -> "Axis":
+    def of(sample: Sample, column: int) -> Axis:
         if sample.fitted.columns[column].kind not in ("category", "boolean"):
             return Axis(sample, column, None)
         cells = sample.values[:, column]

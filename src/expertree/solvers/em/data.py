@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,8 +20,6 @@ from expertree.engine.rows import Index, Rows, concatenate
 from expertree.engine.threads import row_blocks
 from expertree.model import Model
 from expertree.specification import Weighting
-
-T = TypeVar("T")
 
 SAMPLE_ROWS = 12_000
 """The search runs on about this many rows: enough to show a regime that holds 1% of them."""
@@ -53,7 +51,7 @@ class Units(NamedTuple):
     bounds: np.ndarray | None
 
     @staticmethod
-    def of(rows: Rows) -> "Units":
+    def of(rows: Rows) -> Units:
         order = None if rows.weight is None or rows.weight.all() else rows.weighted()
         if rows.group is None:
             return Units(rows.n_rows if order is None else len(order), order, None)
@@ -192,7 +190,7 @@ class _RereadBlocks(NamedTuple):
     maker: BlockMaker
     dataset: Dataset
 
-    def total(self, function: Callable[[Block], T]) -> T:
+    def total[T](self, function: Callable[[Block], T]) -> T:
         def of_partition(partition: Partition) -> T:
             return LocalBlocks(*self.maker.unread(partition), self.maker.n_jobs).total(function)
 

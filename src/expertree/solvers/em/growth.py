@@ -54,7 +54,7 @@ class Step(NamedTuple):
     n_parameters: int
     bic: float
 
-    def shifted(self, amount: float) -> "Step":
+    def shifted(self, amount: float) -> Step:
         """With `amount` added to the log-likelihood, as by a change of units."""
         return self._replace(log_likelihood=self.log_likelihood + amount, bic=self.bic - 2 * amount)
 
@@ -163,7 +163,7 @@ def _with_one_more(problem: Problem, fit: Fit, settings: Search) -> Fit:
     if len(H) == 1:
         return _best_of(problem, candidates, settings)
     splits = [_split(problem, points, share, settings) for share in H]
-    for leaf in np.argsort([-gain for gain, _ in splits])[:SPLITS_TRIED]:
+    for leaf in np.argsort([-gain for gain, _ in splits])[:SPLITS_TRIED].tolist():
         assignment = np.concatenate([H[:leaf], H[leaf] * splits[leaf][1], H[leaf + 1 :]])
         edited = (shapes.with_sibling_of(tree, leaf), shapes.with_gate_at(tree, leaf))
         for bigger in _worth_trying(problem, edited):

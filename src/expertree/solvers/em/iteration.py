@@ -7,15 +7,13 @@ than the objective's own. L-BFGS, started from that curvature, learns the differ
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from expertree.core.arrays import map_arrays
 from expertree.engine.threads import keep_heap, map_cluster
 from expertree.solvers.em.problem import Point, Problem, join, pick
-
-T = TypeVar("T")
 
 MEMORY = 8
 """The number of past steps that acceleration learns from."""
@@ -41,7 +39,7 @@ class Memory(NamedTuple):
     length: np.ndarray  # (S,): the share of the next step to take
 
     @staticmethod
-    def empty(theta: np.ndarray) -> "Memory":
+    def empty(theta: np.ndarray) -> Memory:
         S, P = theta.shape
         return Memory(np.zeros((S, MEMORY, P)), np.zeros((S, MEMORY, P)), np.ones(S))
 
@@ -185,7 +183,7 @@ def _is_finite(point: Point) -> np.ndarray:
     return np.isfinite(point.objective + point.gradient.sum(axis=1))
 
 
-def _where(condition: np.ndarray, chosen: T, otherwise: T) -> T:
+def _where[T](condition: np.ndarray, chosen: T, otherwise: T) -> T:
     if condition.all():
         return chosen
     if not condition.any():

@@ -39,11 +39,11 @@ class Stream(NamedTuple):
     staleness: float = STALENESS[1]
 
     @staticmethod
-    def of(sums: Statistics) -> "Stream":
+    def of(sums: Statistics) -> Stream:
         return Stream(sums.curvatures, sums.counts, float(sums.counts[0].sum()))
 
     @staticmethod
-    def primed(problem: Problem, theta: np.ndarray, rng: np.random.Generator) -> "Stream":
+    def primed(problem: Problem, theta: np.ndarray, rng: np.random.Generator) -> Stream:
         """Before any row: the curvature of a few made-up ones, to steady the first steps."""
         layout, like = problem.layout, problem.sample
         m = math.ceil(4 * _least_memory(layout))

@@ -59,10 +59,10 @@ class Problem:
     n_jobs: int | None = 1
     device: str = "cpu"
 
-    def with_tree(self, tree: Tree) -> "Problem":
+    def with_tree(self, tree: Tree) -> Problem:
         return replace(self, layout=self.layout.with_tree(tree))
 
-    def on(self, block: Block) -> "Problem":
+    def on(self, block: Block) -> Problem:
         """The same model, for the rows of one block. They are too few to repay compiling."""
         blocks, weight = LocalBlocks([block]), block.total_weight
         clusters = self.clusters if block is self.sample else None

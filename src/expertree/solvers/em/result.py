@@ -38,7 +38,7 @@ class Criteria(NamedTuple):
     total_weight: float
 
     @staticmethod
-    def of(problem: Problem, theta: np.ndarray, n_parameters: int, model: Model) -> "Criteria":
+    def of(problem: Problem, theta: np.ndarray, n_parameters: int, model: Model) -> Criteria:
         log_likelihood, entropy = problem.total(likelihood_and_entropy, theta[None])[:, 0].tolist()
         n = problem.total_weight
         log_likelihood += n * log_jacobian(model)

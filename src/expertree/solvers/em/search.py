@@ -77,7 +77,7 @@ class Fit(NamedTuple):
     def log_likelihood(self) -> float:
         return float(self.problem.total(log_likelihood, self.run.point.theta)[0])
 
-    def beats(self, other: "Fit") -> bool:
+    def beats(self, other: Fit) -> bool:
         """Whether this is another and better optimum for the same rows."""
         if self.is_sound != other.is_sound:
             return self.is_sound

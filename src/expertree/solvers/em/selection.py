@@ -95,8 +95,8 @@ def _candidates(support: Support) -> tuple[Family, list[Family]]:
 def _leaks(model: Model, setup: Setup, support: Support) -> bool:
     """Whether normal experts give some training row a fair chance of a value beyond the bounds."""
     rows = setup.sample.take(sample_positions(len(setup.profile.values), TRIAL_ROWS))
-    mixture, mass = replace(model, uncertainty=None).mixtures(rows, Compute()), 0.0
+    mixture, mass = replace(model, uncertainty=None).mixtures(rows, Compute()), np.zeros(1)
     for bound, beyond in ((support.low, summaries.cdf), (support.high, summaries.sf)):
         if bound is not None:
-            mass += beyond(model.family, mixture, model.target.encode([bound]))
+            mass = mass + beyond(model.family, mixture, model.target.encode([bound]))
     return bool(np.max(mass) > NEGLIGIBLE_MASS)

@@ -21,7 +21,7 @@ class Points(NamedTuple):
     y: np.ndarray  # (q, u): the targets, roughly on the scale of z
 
     @staticmethod
-    def of(layout: Layout, block: Block) -> "Points":
+    def of(layout: Layout, block: Block) -> Points:
         y = layout.model.family.given(block.response).rough_scores(block.Y)
         if block.offset is not None:
             y = y - block.offset
@@ -29,7 +29,7 @@ class Points(NamedTuple):
         design, y = (block.to_units(values) / sizes for values in (block.experts.X, y))
         return Points(block.gates.X[1:], design, y)
 
-    def take(self, units: np.ndarray) -> "Points":
+    def take(self, units: np.ndarray) -> Points:
         return Points(*(values.take(units, axis=1) for values in self))
 
 
@@ -148,9 +148,11 @@ def _clusters(points: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarra
 
 def _slices(values: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
     """Cut at random quantiles. Equal values stay together, unless that leaves a part empty."""
-    ranks = (np.cumsum(rng.dirichlet(np.full(n, 3.0)))[:-1] * (len(values) - 1)).astype(int)
+    shares = rng.dirichlet([3.0] * n)
+    ranks = (shares.cumsum()[:-1] * (len(values) - 1)).astype(int)
     order = np.argsort(values)
-    cuts = np.minimum(values[order[ranks]], np.nextafter(values[order[-1]], -np.inf))
+    ordered = values[order]
+    cuts = ordered[ranks].clip(max=np.nextafter(float(ordered[-1]), -np.inf))
     parts = np.searchsorted(cuts, values)
     if np.bincount(parts, minlength=n).min() == 0:
         parts[order] = np.searchsorted(ranks, np.arange(len(values)))

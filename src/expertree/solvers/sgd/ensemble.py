@@ -1,9 +1,11 @@
 """Training the members of an ensemble side by side.
 
 Some members leave out the rows of a fold, so that their pooled prediction can be scored and
-calibrated there. The others train on every row, and follow the same schedule.
+calibrated there. The others train on every row. They follow as far as the best step so far, and
+so never take the steps that are spent on waiting for a better one.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -15,7 +17,7 @@ from expertree.engine.prediction import Compute
 from expertree.engine.rows import Rows
 from expertree.solvers.sgd.minibatch import Batches, Trainer, train
 from expertree.solvers.sgd.recipe import Recipe
-from expertree.solvers.sgd.stopping import Annealing
+from expertree.solvers.sgd.stopping import MAX_RETRIES, Annealing, OneRound, Patience
 from expertree.solvers.sgd.validation import Fold, Validation
 
 
@@ -36,18 +38,18 @@ class Job:
 class EnsembleRun:
     """The members of one ensemble in training, and their stopping rule."""
 
-    def __init__(self, recipe: Recipe, job: Job, n_members: int, is_shipped: bool = True) -> None:
-        self.recipe, self.job = recipe, job
-        # Half of the members are validated. A small table has three folds, and so needs more.
-        n_validated = max(
-            min(n_members, 4), n_members - n_members // (2 if len(job.folds) == 1 else 4)
-        )
+    def __init__(
+        self, recipe: Recipe, job: Job, patience: Patience, is_pilot: bool = False
+    ) -> None:
+        self.recipe, self.job, n_members = recipe, job, recipe.n_members
+        # A pair on each fold shows how far members disagree.
+        n_validated = min(n_members, 2 * len(job.folds))
         folds = job.folds[-max(1, n_validated // 2) :]
         self.validation = Validation(recipe, folds, job.calibrate, job.compute)
         self.per_fold = n_validated // len(folds) if folds else 0
         self._trained_on = [fold.train for fold in folds for _ in range(self.per_fold)]
         # Members that stop short of the latest rows only guide the others, and are not shipped.
-        is_stale = is_shipped and any(fold.is_later for fold in folds)
+        is_stale = not is_pilot and any(fold.is_later for fold in folds)
         self._n_stale = len(self._trained_on) * is_stale
         n_members += self._n_stale
         self._trained_on += [job.rows.weighted()] * (n_members - len(self._trained_on))
@@ -62,6 +64,9 @@ class EnsembleRun:
         self.stopping = Annealing(
             recipe.learning_rate, recipe.max_steps, anneal=recipe.is_tuned, deadline=job.deadline
         )
+        self.stopping.patience = patience
+        if is_pilot:
+            self.stopping.cool_down = 0
         if job.pages:
             self.stopping.longest_round = max(16, job.rows.n_rows // recipe.batch_size)
 
@@ -73,12 +78,21 @@ class EnsembleRun:
         def score(_: Sequence[Trainer]) -> float:
             return self.validation.calibrated_score(self.held_out())
 
+        def follow(rates: np.ndarray) -> None:
+            train(followers, OneRound(rates, MAX_RETRIES), job.compute.n_jobs, show_progress=False)
+
+        job, stopping = self.job, self.stopping
         self._read_next_page()  # A restored run is further on in the table.
-        self.stopping.score = score if self.job.early_stopping and self.validation.folds else None
+        stopping.score = score if job.early_stopping and self.validation.folds else None
+        # A page is read once for all members, and a deadline leaves no time to catch up.
+        may_lag = stopping.score and not job.pages and job.deadline == math.inf
+        n_leaders = self.per_fold * len(self.validation.folds) if may_lag else len(self.trainers)
+        leaders, followers = self.trainers[:n_leaders], self.trainers[n_leaders:]
+        stopping.on_best = follow if followers else None
         try:
-            train(self.trainers, self.stopping, self.job.compute.n_jobs, show_progress, after_round)
+            train(leaders, stopping, job.compute.n_jobs, show_progress, after_round)
         finally:
-            self.stopping.score = None  # The cycle would keep the rows in memory.
+            stopping.score = stopping.on_best = None  # The cycles would keep the rows in memory.
 
     def best_members(self) -> Ensemble:
         """Go back to the best step so far, and give the members there."""

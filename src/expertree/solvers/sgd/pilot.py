@@ -10,9 +10,13 @@ from expertree.engine.prediction import predict_mean
 from expertree.solvers.sgd.ensemble import EnsembleRun, Job
 from expertree.solvers.sgd.recipe import Recipe
 from expertree.solvers.sgd.roughness import detail_frequencies
+from expertree.solvers.sgd.stopping import Patience
 
-PILOT_STEPS = 2000
+PILOT_STEPS = 1_500
 """Enough to learn the smooth part of a table, and a small share of the ensemble's work."""
+
+PILOT_PATIENCE = 700
+"""Long, since some tables show a plateau first. One tree can afford to wait it out."""
 
 RESIDUAL_ROWS = 30_000
 
@@ -23,20 +27,24 @@ def planned_runs(recipe: Recipe, job: Job) -> Iterator[EnsembleRun]:
     The first is smooth. If its residuals show fine detail along some inputs, a second tries fast
     waves there. How soon the better of the two overfits sets the weight decay.
     """
+    patience = Patience(is_relative=recipe.model.family.has_classes)
     if recipe.is_tuned and job.early_stopping and job.folds:
-        yield (best := _pilot(recipe, job))
+        yield (best := _pilot(recipe, job, patience))
         if not recipe.has_few_rows and any(detail := _detail(best, job)):
-            yield (other := _pilot(replace(recipe, detail=detail), job))
+            yield (other := _pilot(replace(recipe, detail=detail), job, patience))
             best = min(best, other, key=lambda run: run.stopping.best_score)
         recipe = replace(recipe, detail=best.recipe.detail, weight_decay=_weight_decay(best))
-    yield EnsembleRun(recipe, job, recipe.n_members)
+        patience = replace(patience, to_beat=(best.stopping.best_step, best.stopping.best_score))
+    yield EnsembleRun(recipe, job, patience)
 
 
-def _pilot(recipe: Recipe, job: Job) -> EnsembleRun:
+def _pilot(recipe: Recipe, job: Job, patience: Patience) -> EnsembleRun:
     now = time.monotonic()
-    short = replace(recipe, max_steps=min(recipe.max_steps, PILOT_STEPS))
     return EnsembleRun(
-        short, replace(job, deadline=now + (job.deadline - now) / 8), 1, is_shipped=False
+        replace(recipe, max_steps=min(recipe.max_steps, PILOT_STEPS), n_members=1),
+        replace(job, deadline=now + (job.deadline - now) / 8),
+        replace(patience, steps=PILOT_PATIENCE),
+        is_pilot=True,
     )
 
 

@@ -43,6 +43,8 @@ class Recipe:
     expert_layers: tuple[int, ...]
     gate_layers: tuple[int, ...]
     n_embedded: int | None  # None is no embedding, and 0 only a scale for each input.
+    n_codes: int  # The last inputs, which are positions in a table of `n_labels` vectors.
+    n_labels: int
     bounds: Bounds | None
     optimizer: str
     learning_rate: float
@@ -82,11 +84,13 @@ class Recipe:
         model, embedding, n_inputs = self.model, None, rows.X.shape[1]
         if self.n_embedded is not None:
             frequency = (VARIED if self.has_few_rows else SMOOTH)[member % 4]
+            n = n_inputs - self.n_codes
             embedding = random_embedding(
-                n_inputs, self.n_embedded, frequency, rng, detail=self.detail
+                n, self.n_embedded, frequency, rng, detail=self.detail, n_labels=self.n_labels
             )
             # Nothing trains the weights of a constant input, so a new value must not reach them.
-            embedding.scale[~rows.take(slice(2**24 // n_inputs), np.float32).X.any(axis=0)] = 0
+            X = rows.take(slice(2**24 // n_inputs), np.float32).X
+            embedding.scale[~X[:, :n].any(axis=0)] = 0
         params = random_params(
             model, n_inputs, self.expert_layers, self.gate_layers, rng, embedding
         )

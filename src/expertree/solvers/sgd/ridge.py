@@ -6,41 +6,57 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression, RidgeCV
 
 from expertree.core.arrays import map_arrays
+from expertree.core.embedding import Embedding
 from expertree.core.ensemble import Member
 from expertree.core.families import Family
 from expertree.core.layers import Dense
-from expertree.core.mixture import Architecture, Bounds, Params
+from expertree.core.mixture import Architecture, Params
 from expertree.core.tree import Tree
 from expertree.engine.rows import Rows
+from expertree.solvers.sgd.recipe import Recipe
 
 MAX_ROWS = 5_000
 """With more rows than this, networks learn a linear relation as well as ridge regression."""
 
+MAX_LABELS = 1_000
+"""Each label is a column here, and the cost grows with the square of their number."""
+
+FLAG_RANGE = 2.0
+"""The distance between the two values of the encoder's own indicators."""
+
 PENALTIES = np.logspace(-4, 5, 19)
 
 
-def suits(model: Architecture, rows: Rows) -> bool:
+def suits(recipe: Recipe, rows: Rows) -> bool:
     """Whether a linear member can stand beside trees of this kind."""
+    model = recipe.model
     is_plain = model.expert_inputs is None and model.scale != "fixed" and rows.offset is None
     has_link = model.family.standardized or model.family.has_classes
-    return is_plain and has_link and 8 <= rows.n_rows <= MAX_ROWS
+    return is_plain and has_link and 8 <= rows.n_rows <= MAX_ROWS and recipe.n_labels <= MAX_LABELS
 
 
-def linear_member(family: Family, rows: Rows, bounds: Bounds | None) -> Member:
+def linear_member(recipe: Recipe, rows: Rows) -> Member:
     """Ridge or logistic regression on dense rows, with a penalty chosen by leave-one-out error."""
+    family, n = recipe.model.family, rows.X.shape[1] - recipe.n_codes
+    indicators = np.zeros((rows.n_rows, recipe.n_labels), rows.X.dtype)
+    np.put_along_axis(indicators, rows.X[:, n:].astype(int), FLAG_RANGE, axis=1)
+    X = np.hstack([rows.X[:, :n], indicators])
     weight = rows.weights / rows.weights.mean()  # Their unit must not scale σ or the penalty.
     ridge = RidgeCV(PENALTIES, alpha_per_target=family.standardized)
-    ridge.fit(rows.X, rows.Y, weight)
+    ridge.fit(X, rows.Y, weight)
     dispersion = None
     if family.standardized:
         W, b = ridge.coef_, ridge.intercept_
         dispersion = family.start(rows.Y.T)[1].reshape(1, -1, 1)
         dispersion[0, : family.n_targets, 0] = 0.5 * np.log(1e-12 - ridge.best_score_)
     else:
-        W, b = _logistic(family, rows.X, rows.Y, weight, ridge.alpha_)
+        W, b = _logistic(family, X, rows.Y, weight, ridge.alpha_)
     q = family.n_targets
-    params = Params((Dense(W.reshape(1, q, -1), b.reshape(1, q, 1)),), (), dispersion)
-    params = params._replace(bounds=bounds)
+    W, embedding = W.reshape(q, -1), None
+    if recipe.n_codes:  # Each label's vector is its coefficients, which the one layer adds up.
+        embedding = Embedding(np.ones((n, 1)), (), FLAG_RANGE * W[:, n:].T)
+        W = np.hstack([W[:, :n], np.tile(np.eye(q), recipe.n_codes)])
+    params = Params((Dense(W[None], b.reshape(1, q, 1)),), (), dispersion, embedding, recipe.bounds)
     return Member(Architecture(Tree(), family), map_arrays(lambda a: a.astype(np.float32), params))
 
 

@@ -6,7 +6,17 @@ import numpy as np
 
 from expertree.solvers.sgd.ensemble import EnsembleRun
 
-_NUMBERS = ("rate", "step", "best_step", "best_score", "curve", "cooling", "retries", "round")
+_NUMBERS = (
+    "rate",
+    "rates",
+    "step",
+    "best_step",
+    "best_score",
+    "curve",
+    "cooling",
+    "retries",
+    "round",
+)
 
 
 def snapshot(run: EnsembleRun) -> dict[str, Any]:

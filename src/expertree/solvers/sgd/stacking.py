@@ -29,7 +29,7 @@ def finished(run: EnsembleRun) -> tuple[Ensemble, Calibration]:
     mixture = as_if_all(recipe.model.family, run.held_out(), validation, run.per_fold, len(members))
     own = validation.calibration(mixture)
     members, mixture = tuple(absorbed(one, own) for one in members), calibrated(mixture, own)
-    if recipe.is_tuned and len(members) > 1 and ridge.suits(recipe.model, run.job.rows):
+    if recipe.is_tuned and len(members) > 1 and ridge.suits(recipe, run.job.rows):
         members, mixture = _with_linear(run, members, mixture)
     return members, validation.calibration(mixture, is_full=True)
 
@@ -70,10 +70,10 @@ def _with_linear(
     run: EnsembleRun, members: Ensemble, mixture: Components
 ) -> tuple[Ensemble, Components]:
     """Give a linear model whatever share of the pool the held-out rows call for."""
-    validation, family, rows = run.validation, run.recipe.model.family, run.job.rows
+    validation, rows = run.validation, run.job.rows
 
     def fitted_on(index: np.ndarray) -> Member:
-        return ridge.linear_member(family, rows.take(index), run.recipe.bounds)
+        return ridge.linear_member(run.recipe, rows.take(index))
 
     linear = validation.predict([(fitted_on(fold.train),) for fold in validation.folds])
     linear = calibrated(linear, own := validation.calibration(linear))

@@ -10,7 +10,6 @@ from expertree.core.arrays import Array, map_arrays
 from expertree.core.mixture import Architecture, Params
 from expertree.core.objectives import Objective, loss_and_gradient
 from expertree.engine.rows import Rows
-from expertree.engine.xla import compiled
 from expertree.solvers.sgd.optimizers import Optimizer, Settings
 
 MASK_SHIFTS = 65_521
@@ -38,12 +37,12 @@ class State(NamedTuple):
 
 
 def first_state(method: Method, params: Params) -> State:
-    optimizer = compiled(_first_optimizer_state, method.optimizer)(params)
+    """Every optimiser starts from zeros, so only their shapes are traced and nothing compiles."""
+    import jax
+
+    shapes = jax.eval_shape(method.optimizer(1.0, 1, Settings()).init, params)
+    optimizer = jax.tree.map(lambda array: np.zeros(array.shape, array.dtype), shapes)
     return State(params, optimizer, params if method.averaged else None, np.int32(0))
-
-
-def _first_optimizer_state(optimizer: Optimizer, params: Params) -> Any:
-    return optimizer(1.0, 1, Settings()).init(params)
 
 
 def run_steps(

@@ -16,33 +16,66 @@ MAX_RETRIES = 4
 WARM_UP_STEPS = 32
 """A fresh optimiser's first steps are large, so the rate rises over this many."""
 
-MIN_PATIENCE, PATIENCE = 250, 0.6
-"""The steps to wait for a better score: at least so many, or this share of those that led to it."""
+PATIENCE = 0.6
+"""A run waits for a better score for at least this share of the steps that led to its best."""
+
+SMALL_GAIN = 0.002
+"""A score that is better by less than this earns no more patience."""
+
+CLEAR_LOSS = 0.08
+"""A score that is worse than the best by this much, for each of the mean and the spread, has
+overfitted beyond doubt."""
 
 
 @dataclass
 class OneRound:
-    """Take the given steps and stop."""
+    """Take the given steps and stop. If a tree diverges, try again at half the rates."""
 
     rates: np.ndarray
+    retries: int = 0
     progress: float = 0.0
+    _states: list[State] = field(default_factory=list)
 
     def next_rates(self, trainers: Sequence[Trainer]) -> np.ndarray | None:
         if not self.progress:
-            self.progress = 1.0
+            self.progress, self._states = 1.0, [trainer.state for trainer in trainers]
             return self.rates
-        if any(trainer.has_diverged() for trainer in trainers):
+        if not any(trainer.has_diverged() for trainer in trainers):
+            return None
+        if not self.retries:
             raise ValueError("Training diverged on these rows, so the model was left as it was.")
-        return None
+        _restore(trainers, self._states)
+        self.rates, self.retries = self.rates / 2, self.retries - 1
+        return self.rates
+
+
+@dataclass(frozen=True)
+class Patience:
+    """How long to wait for a better held-out score."""
+
+    steps: int = 200
+    is_relative: bool = False  # Whether gains are shares of the score, as a log loss's are.
+    to_beat: tuple[int, float] = (0, math.inf)  # The best step and score of a pilot run.
+
+    def is_spent(self, curve: Sequence[tuple[int, float, float]], best: float) -> bool:
+        """`curve` has each round's step, loss and score."""
+        (step, _, latest), (pilot_step, pilot_score) = curve[-1], self.to_beat
+        if best > pilot_score and step < 2.5 * pilot_step:  # Stronger decay slows a run down.
+            return False
+        gain = SMALL_GAIN * (abs(best) if self.is_relative else 1)
+        good_step = next(at for at, _, score in curve if not score > best + gain)
+        is_clear = latest > best + CLEAR_LOSS * (abs(best) if self.is_relative else 2)
+        return step - good_step >= max(100 if is_clear else self.steps, PATIENCE * good_step)
 
 
 @dataclass
 class Annealing:
     """Hold the rate while the held-out score improves, then go back to the best and cool down.
 
-    The cool-down is as long as the run up to it, and takes the rate to 0 in a straight line.
-    The best state is kept throughout. Without `score`, the last is the best. Without `anneal`,
-    the rate is constant. A round in which a tree diverges is taken again at half the rate.
+    The cool-down is `cool_down` times as long as the run up to it, and takes the rate to 0 in a
+    straight line. The best state is kept throughout. Without `score`, the last is the best.
+    Without `anneal`, the rate is constant. A round in which a tree diverges is taken again at
+    half the rate. `on_best` is given the rates that led from one best step to the next.
     """
 
     rate: float
@@ -51,7 +84,11 @@ class Annealing:
     anneal: bool = True
     deadline: float = math.inf  # On the clock of time.monotonic.
     longest_round: int = 2048
+    patience: Patience = Patience()
+    cool_down: float = 0.5
+    on_best: Callable[[np.ndarray], None] | None = None
 
+    rates: np.ndarray = field(default_factory=lambda: np.zeros(0))  # Of each step so far.
     step: int = 0
     best_step: int = 0
     best_score: float = math.inf
@@ -86,9 +123,11 @@ class Annealing:
             if not self.anneal:
                 return None
             if self.step > 1.2 * self.best_step:
-                self._restore(trainers, self.best_states)
+                _restore(trainers, self.best_states)
                 self.step = self.best_step
-            length = min(max(self.step, 32), self.max_steps - self.step, affordable)
+            length = min(
+                self.cool_down * max(self.step, 64), self.max_steps - self.step, affordable
+            )
             self.cooling = self.step, self.step + int(length)
         end = self.cooling[1] if self.cooling else self._last_warm_step
         if self.step >= end or affordable < 1:
@@ -101,18 +140,16 @@ class Annealing:
         self.round = min(length, self.longest_round, end - self.step)
         self._round_began = time.monotonic()
         steps = self.step + np.arange(self.round)
-        if not self.anneal:
-            return np.full(len(steps), self.rate)
-        cooled = (end - steps) / (end - self.cooling[0]) if self.cooling else 1
-        return (
-            self.rate
-            * np.minimum(1, (steps + 1) / min(WARM_UP_STEPS, 1 + self.max_steps / 10))
-            * cooled
-        )
+        rates = np.full(len(steps), self.rate)
+        if self.anneal:
+            rates *= np.minimum(1, (steps + 1) / min(WARM_UP_STEPS, 1 + self.max_steps / 10))
+            rates *= (end - steps) / (end - self.cooling[0]) if self.cooling else 1
+        self.rates = np.append(self.rates[: self.step], rates)
+        return rates
 
     @property
     def _last_warm_step(self) -> int:
-        return math.ceil(self.max_steps / 2) if self.anneal else self.max_steps
+        return math.ceil(self.max_steps / (1 + self.cool_down)) if self.anneal else self.max_steps
 
     def _judge(self, trainers: Sequence[Trainer]) -> None:
         self.step += self.round
@@ -120,12 +157,15 @@ class Annealing:
         score = self.score(trainers) if self.score else math.nan
         self.curve.append((self.step, loss, score))
         if self.score is None or score < self.best_score or not self.best_states:
+            if self.on_best and self.step > self.best_step:
+                self.on_best(self.rates[self.best_step : self.step])
             self.best_step, self.best_score = self.step, score
             self.best_states = [trainer.state for trainer in trainers]
 
     def _has_stalled(self) -> bool:
-        is_patient = self.step - self.best_step < max(MIN_PATIENCE, PATIENCE * self.best_step)
-        return self.step >= self._last_warm_step or not is_patient
+        return self.step >= self._last_warm_step or (
+            self.score is not None and self.patience.is_spent(self.curve, self.best_score)
+        )
 
     def _affordable_steps(self) -> float:
         """How many more steps fit before the deadline, at the last round's pace."""
@@ -143,10 +183,10 @@ class Annealing:
                 f"Training diverged, even at a learning rate of {self.rate:.3g}. Lower "
                 "learning_rate, or let the estimator scale the data (preprocess=True)."
             )
-        self._restore(trainers, self.last_states)
+        _restore(trainers, self.last_states)
         self.rate /= 2
 
-    @staticmethod
-    def _restore(trainers: Sequence[Trainer], states: Sequence[State]) -> None:
-        for trainer, state in zip(trainers, states, strict=True):
-            trainer.state = state
+
+def _restore(trainers: Sequence[Trainer], states: Sequence[State]) -> None:
+    for trainer, state in zip(trainers, states, strict=True):
+        trainer.state = state

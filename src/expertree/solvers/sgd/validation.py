@@ -18,8 +18,8 @@ from expertree.engine.rows import Rows
 from expertree.solvers.sgd.calibration import HeldOut, fit_calibration
 from expertree.solvers.sgd.recipe import Recipe
 
-COMPILE_FROM = 3e7
-"""The rows are scored after every round, so compiling pays from a hundredth of the usual size."""
+COMPILE_FROM = 3e8
+"""The rows are scored after every round, so compiling pays from a tenth of the usual size."""
 
 EXACT_SHARE = 0.95
 """If this share of the predictions round to their target, the rounding is no longer noise."""
@@ -53,7 +53,7 @@ class Validation:
 
     def predict(self, pools: Sequence[Ensemble]) -> Components:
         """Each pool's mixtures for its own fold's held-out rows, joined."""
-        compute = self.compute._replace(compile_from=COMPILE_FROM)
+        compute = self.compute._replace(compile_from=COMPILE_FROM, precision=np.float32)
         mixtures = [
             self._without_drift(predict_components(pool, fold.held_out, compute), fold)
             for pool, fold in zip(pools, self.folds, strict=True)

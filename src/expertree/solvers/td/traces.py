@@ -33,7 +33,7 @@ class ValueLayout:
         return 1 if self.discrete else self.widths[0]
 
     @cached_property
-    def memory_shapes(self) -> "TraceState":
+    def memory_shapes(self) -> TraceState:
         vector, number = flatten(self._shapes), np.zeros(())
         box = np.zeros((2, self.state_width))
         return TraceState(vector, vector, vector, box, TraceScalars(number, number, number))
