@@ -7,7 +7,7 @@ import numpy as np
 from catboost import CatBoostClassifier, CatBoostRegressor
 from sklearn.metrics import log_loss, mean_pinball_loss, root_mean_squared_error
 from tables import CLASSIFICATION, fixed_split, load_table
-from timing import geometric_mean, print_header, print_row, seconds
+from timing import geometric_mean, print_header, print_row, processor_seconds
 
 from expertree import NeuralHMEClassifier, NeuralHMERegressor
 
@@ -15,6 +15,8 @@ LEVELS = np.arange(1, 20) / 20
 
 # The least loss on this split of CatBoost 1.2, LightGBM 4.7 (for pinball loss, 19 quantile models),
 # NGBoost 0.7 with early stopping and scikit-learn's MLP on scaled inputs, from an earlier run.
+# From deliveries on, also of cross-validated ridge or logistic regression, and of RealMLP
+# (pytabkit 1.8, at its defaults).
 BEST_PEER = {
     "california": {"RMSE": 44856.0, "pinball": 11912.0},
     "insurance": {"RMSE": 5279.1, "pinball": 983.41},
@@ -28,6 +30,31 @@ BEST_PEER = {
     "phoneme": {"log loss": 0.23286},
     "spambase": {"log loss": 0.086027},
     "titanic": {"log loss": 0.43571},
+    "deliveries": {"RMSE": 1.875, "pinball": 0.5581},
+    "hotel_rates": {"RMSE": 13.757, "pinball": 3.7751},
+    "check_times": {"RMSE": 76.613, "pinball": 15.007},
+    "saratoga_houses": {"RMSE": 60930.0, "pinball": 15626.0},
+    "loan_rates": {"RMSE": 3.6573, "pinball": 1.0521},
+    "medical_expenses": {"RMSE": 734.05, "pinball": 62.015},
+    "net_assets": {"RMSE": 56.789, "pinball": 7.2552},
+    "chemical_yield": {"RMSE": 0.88027, "pinball": 0.30474},
+    "colleges": {"RMSE": 13.432, "pinball": 3.8782},
+    "sacramento": {"RMSE": 78222.0, "pinball": 22793.0},
+    "attrition": {"log loss": 0.37661},
+    "lending_club": {"log loss": 0.20413},
+    "telecom_churn": {"log loss": 0.40281},
+    "taxi_tips": {"log loss": 0.2573},
+    "leaves": {"log loss": 0.15155},
+    "email": {"log loss": 0.14214},
+    "caravan": {"log loss": 0.19412},
+    "mortgages": {"log loss": 0.29873},
+    "alzheimer": {"log loss": 0.47494},
+    "british_vote": {"log loss": 0.7606},
+}
+GROUPS = {
+    "twelve": list(BEST_PEER)[:12],
+    "tuning": [*list(BEST_PEER)[12:17], *list(BEST_PEER)[22:27]],
+    "untuned": [*list(BEST_PEER)[17:22], *list(BEST_PEER)[27:]],
 }
 
 
@@ -51,7 +78,7 @@ def coverage(d, y):
 
 def ours(name, X, y, train, test, tree):
     model = (NeuralHMEClassifier if name in CLASSIFICATION else NeuralHMERegressor)(tree)
-    took = seconds(lambda: model.set_params(random_state=0).fit(X.iloc[train], y[train]))
+    took = processor_seconds(lambda: model.set_params(random_state=0).fit(X.iloc[train], y[train]))
     losses, covered = point_loss(model, X.iloc[test], y[test]), ""
     if name not in CLASSIFICATION:
         d = model.predict_distribution(X.iloc[test])
@@ -64,27 +91,29 @@ def catboost(name, X, y, train, test):
     X = X.fillna(dict.fromkeys(text, "missing"))
     kind = CatBoostClassifier if name in CLASSIFICATION else CatBoostRegressor
     model = kind(cat_features=text, verbose=False, allow_writing_files=False)
-    took = seconds(lambda: model.fit(X.iloc[train], y[train]))
+    took = processor_seconds(lambda: model.fit(X.iloc[train], y[train]))
     return point_loss(model, X.iloc[test], y[test]), took
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", required=True)
-    parser.add_argument("--tables", nargs="+", default=list(BEST_PEER))
+    parser.add_argument(
+        "--tables", nargs="+", default=list(GROUPS), help="names of tables or groups"
+    )
     parser.add_argument("--tree", type=int, default=4, help="the number of experts")
     parser.add_argument("--alone", action="store_true", help="do not run CatBoost")
     arguments = parser.parse_args()
-    columns = ["ours", "CatBoost", "over the best peer", "90% covers", "our s", "CatBoost s"]
+    columns = ["ours", "CatBoost", "over the best peer", "90% covers", "our CPU s", "CatBoost's"]
     print_header("table", "loss", *columns)
     ratios, times = defaultdict(list), []
-    for name in arguments.tables:
+    for name in (name for given in arguments.tables for name in GROUPS.get(given, [given])):
         X, y = load_table(arguments.data, name)
         problem = name, X, y.to_numpy(), *fixed_split(len(y))
         losses, covered, took = ours(*problem, arguments.tree)
         theirs, their_time = ({}, np.nan) if arguments.alone else catboost(*problem)
         times.append((took, their_time))
-        rest = [covered, f"{took:.0f}", f"{their_time:.0f}"]
+        rest = [covered, f"{took:.1f}", f"{their_time:.1f}"]
         for metric, loss in losses.items():
             peers = [one[metric] for one in (theirs, BEST_PEER.get(name, {})) if metric in one]
             if peers:
@@ -97,7 +126,7 @@ def main():
     print()
     for metric, values in ratios.items():
         print(f"{metric}, geometric mean: {geometric_mean(values):.3f}")
-    print("Seconds in all: {:.0f}, and CatBoost {:.0f}".format(*np.sum(times, axis=0)))
+    print(f"Processor time over CatBoost's: {geometric_mean([a / b for a, b in times]):.2f}")
 
 
 if __name__ == "__main__":

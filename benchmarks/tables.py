@@ -20,12 +20,14 @@ CLASSIFICATION = {
     "titanic",
     "penguins",
     "vowel_pb",
+    *("attrition", "lending_club", "telecom_churn", "taxi_tips", "leaves"),
+    *("email", "caravan", "mortgages", "alzheimer", "british_vote"),
 }
 
 
 def load_table(folder, name):
     """The features and the target, which is the last column of NAME.csv or NAME.csv.gz."""
-    path = next(Path(folder).glob(f"{name}.csv*"))
+    path = next(Path(folder).rglob(f"{name}.csv*"))
     table = pd.read_csv(path).drop(columns=NOT_FEATURES.get(name, []))
     return table.iloc[:, :-1], table.iloc[:, -1]
 

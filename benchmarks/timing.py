@@ -11,6 +11,13 @@ def seconds(function):
     return time.perf_counter() - start
 
 
+def processor_seconds(function):
+    """Summed over all threads."""
+    start = time.process_time()
+    function()
+    return time.process_time() - start
+
+
 def warm_seconds(function, repeats=3):
     """The best of a few calls, after one that may compile."""
     function()

@@ -2,8 +2,10 @@
 
 import io
 import json
+import os
 import subprocess
 import sys
+from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,7 @@ from polars.testing import assert_frame_equal
 from sklearn import metrics
 
 import expertree
-from expertree.cli import main, predictions
+from expertree.cli import cache, main, predictions
 from expertree.cli.training import held_out_rows
 from expertree.data.dataset import Dataset
 
@@ -315,3 +317,31 @@ def test_a_quick_command_imports_nothing_heavy(fitted, line, heavy):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not heavy & imported
+
+
+def test_compiled_code_is_kept_in_a_private_folder_unless_the_user_chose_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", {"JAX_COMPILATION_CACHE_DIR": "mine"})
+    monkeypatch.setattr(cache.platformdirs, "user_cache_path", lambda name: tmp_path / name)
+    cache.keep_compiled_code()
+    assert os.environ == {"JAX_COMPILATION_CACHE_DIR": "mine"}
+    os.environ.clear()
+    cache.keep_compiled_code()
+    folder = Path(os.environ["JAX_COMPILATION_CACHE_DIR"])
+    assert folder.is_relative_to(tmp_path)
+    assert folder.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize(("column", "said"), [("patient_id", "subjects"), ("date", "latest rows")])
+def test_the_printed_score_is_for_new_subjects_or_later_rows(column, said, tmp_path, capsys):
+    rng, days = (
+        np.random.default_rng(0),
+        pl.date_range(date(2020, 1, 1), date(2021, 2, 3), eager=True),
+    )
+    values = days if column == "date" else np.arange(400) // 5
+    x = rng.normal(size=400)
+    pl.DataFrame({column: values, "x": x, "y": x + rng.normal(size=400)}).write_csv(
+        tmp_path / "t.csv"
+    )
+    options = ["--target", "y", "--model", "linear", "--out", tmp_path / "m.npz"]
+    assert command("fit", tmp_path / "t.csv", *options) == 0
+    assert f"{said} are held out" in " ".join(capsys.readouterr().out.split())

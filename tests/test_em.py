@@ -26,6 +26,9 @@ TARGETS = {
     f.StudentT(): lambda rng: rng.standard_t(3, (1, M)),
     f.LogNormal(): lambda rng: rng.lognormal(size=(1, M)),
     f.Gamma(): lambda rng: rng.lognormal(size=(1, M)),
+    f.Beta(): lambda rng: rng.beta(2, 3, (1, M)),
+    f.Hurdle(base=f.Gamma()): lambda rng: rng.normal(size=(1, M)).clip(0),
+    f.ZeroInflated(): lambda rng: 1.0 * rng.poisson(1, (1, M)),
     f.Poisson(): lambda rng: 1.0 * rng.poisson(2, (1, M)),
     f.NegativeBinomial(): lambda rng: 1.0 * rng.geometric(0.3, (1, M)),
     f.Binomial(): lambda rng: 1.0 * rng.binomial(5, 0.4, (1, M)),
@@ -39,12 +42,13 @@ TREES = [Tree(), Tree.of(3), Tree.of((2, 2)), Tree([2, 1, [1, 3]])]
 def problems(draw, family):
     """A problem with any mix of options, a point of it, and its rows as the core takes them."""
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
-    scale = draw(st.sampled_from(["expert", "shared", "input", "fixed"]))
+    has_scale = not family.n_varying or family.n_dispersion > family.n_varying
+    scale = draw(st.sampled_from(["expert", "shared", "input", "fixed"][: 4 if has_scale else 1]))
     model = Architecture(
         draw(st.sampled_from(TREES)),
         family,
         scale=scale,
-        fixed_dispersion=(0.2,) * family.n_dispersion * (scale == "fixed"),
+        fixed_dispersion=(0.2,) * (family.n_dispersion - family.n_varying) * (scale == "fixed"),
         expert_inputs=draw(st.sampled_from([None, (1,)])),
         gate_inputs=draw(st.sampled_from([None, (0,), ()])),
     )

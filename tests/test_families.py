@@ -16,6 +16,7 @@ ORACLES = {
     f.StudentT(df=3.0): lambda z, s: stats.t(3, z, np.exp(s)),
     f.LogNormal(): lambda z, s: stats.lognorm(np.exp(s), scale=np.exp(z)),
     f.Gamma(): lambda z, s: stats.gamma(np.exp(-2 * s), scale=np.exp(z) / np.exp(-2 * s)),
+    f.Beta(): lambda z, s: stats.beta(expit(z) * np.exp(-2 * s), expit(-z) * np.exp(-2 * s)),
     f.Poisson(): lambda z, s: stats.poisson(np.exp(z)),
     f.NegativeBinomial(): lambda z, s: stats.nbinom(np.exp(-2 * s), expit(-z - 2 * s)),
     f.Binomial(): lambda z, s: stats.binom(s.astype(int), expit(z)),
@@ -26,6 +27,8 @@ def scores(family, rng, m=M):
     z = rng.normal(size=(1, family.n_targets, m))
     if isinstance(family, f.Binomial):
         return z, rng.integers(1, 30, (1, 1, m)).astype(float)
+    if isinstance(family, f.Beta):  # Wider ones have quantiles that round to 0 or 1.
+        return z, rng.normal(-1, 0.4, (1, 1, m))
     return z, rng.normal(-0.5, 1, (1, family.n_dispersion, m)) if family.n_dispersion else None
 
 
@@ -48,6 +51,19 @@ def test_density_mean_and_marginal_equal_scipy(family, seed):
     np.testing.assert_allclose(marginal.ppf(0.3)[0], oracle.ppf(0.3))
     np.testing.assert_allclose(marginal.var()[0], oracle.var())
     assert family.sample(z, s, rng).shape == z.shape
+
+
+@pytest.mark.parametrize("kind", [f.Hurdle, f.ZeroInflated])
+def test_excess_zeros_mix_a_point_mass_with_the_base(kind):
+    family, counts = kind(base=f.Poisson()), np.arange(60.0)[None]
+    z, s = np.full((1, 1, 60), np.log(2.5)), np.full((1, 1, 60), np.log(0.3 / 0.7))
+    base = stats.poisson(2.5).pmf(counts[0])
+    if kind is f.Hurdle:
+        base = np.append(0, base[1:] / base[1:].sum())
+    expected = 0.3 * (counts[0] == 0) + 0.7 * base
+    np.testing.assert_allclose(np.exp(family.log_density(z, s, counts))[0], expected)
+    np.testing.assert_allclose(family.marginal(z, s).cdf(counts)[0, 0], expected.cumsum())
+    np.testing.assert_allclose(family.mean(z, s), expected @ counts[0])
 
 
 @pytest.mark.parametrize(

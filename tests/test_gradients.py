@@ -12,10 +12,12 @@ from expertree.core.activations import ACTIVATIONS
 from expertree.core.arrays import flatten, map_arrays
 from expertree.core.families import (
     Bernoulli,
+    Beta,
     Binomial,
     Categorical,
     CensoredNormal,
     Gamma,
+    Hurdle,
     LogNormal,
     MultivariateNormal,
     NegativeBinomial,
@@ -23,6 +25,7 @@ from expertree.core.families import (
     Poisson,
     Response,
     StudentT,
+    ZeroInflated,
 )
 from expertree.core.initialize import random_embedding, random_params
 from expertree.core.mixture import Architecture, Batch, forward
@@ -41,6 +44,11 @@ TARGETS = {
     Gamma(2): lambda rng: rng.lognormal(size=(2, N_SAMPLES)),
     Poisson(2): lambda rng: rng.poisson(3, (2, N_SAMPLES)).astype(float),
     NegativeBinomial(2): lambda rng: rng.poisson(12, (2, N_SAMPLES)).astype(float),
+    Beta(): lambda rng: rng.beta(2, 3, (1, N_SAMPLES)),
+    Hurdle(base=Gamma()): lambda rng: rng.normal(size=(1, N_SAMPLES)).clip(0),
+    Hurdle(base=LogNormal()): lambda rng: rng.normal(size=(1, N_SAMPLES)).clip(0),
+    Hurdle(base=NegativeBinomial()): lambda rng: rng.poisson(1, (1, N_SAMPLES)).astype(float),
+    ZeroInflated(base=Poisson()): lambda rng: rng.poisson(1, (1, N_SAMPLES)).astype(float),
     Binomial(): lambda rng: rng.binomial(5, 0.5, (1, N_SAMPLES)).astype(float),
     Bernoulli(2): lambda rng: rng.integers(2, size=(2, N_SAMPLES)).astype(float),
     Categorical(4): lambda rng: np.eye(4)[:, rng.integers(4, size=N_SAMPLES)],
@@ -121,6 +129,24 @@ def test_gradients_equal_autodiff_on_numpy_and_jax(problem, objective, l2):
     np.testing.assert_allclose(flatten(gradient), automatic, rtol=1e-9, atol=1e-9)
     np.testing.assert_allclose(flatten(gradient), jax_gradient, rtol=1e-9, atol=1e-9)
     assert loss == pytest.approx(float(jax_loss), rel=1e-12)
+
+
+def test_the_gradient_of_label_vectors_equals_autodiff():
+    rng, model = np.random.default_rng(0), Architecture(Tree.of(2), Normal())
+    embedding = random_embedding(1, 1, 1, rng, 3, 2, n_labels=6)
+    params = random_params(model, 3, [4], [2], rng, embedding)
+    params = map_arrays(lambda array: rng.normal(0, 0.3, array.shape), params)
+    X = np.array([rng.normal(size=7), [0, 1, 1, 2, 0, 1, 1], [3, 4, 4, 3, 3, 4, 3]])
+    batch = Batch(X, Response(rng.normal(size=(1, 7))))
+
+    def by_hand(params, batch):
+        return objectives.loss_and_gradient(model, objectives.likelihood, params, batch)
+
+    with jax.enable_x64():
+        automatic, on_jax = jax.device_get(jax.jit(jax.grad(by_hand, has_aux=True))(params, batch))
+    for gradient in (by_hand(params, batch)[1], on_jax):
+        np.testing.assert_allclose(flatten(gradient), flatten(automatic), rtol=1e-9, atol=1e-12)
+    assert automatic.embedding.table.any(axis=1).tolist() == [True] * 5 + [False]
 
 
 @given(trees, st.integers(0, 2**32))

@@ -45,12 +45,13 @@ def test_an_interrupt_keeps_the_best_model_so_far(monkeypatch):
     assert model.score(X, y) > 0.9
 
 
-@pytest.mark.parametrize("n_calls", [3, 21, 30])  # In the scout, and twice in the ensemble.
-def test_a_killed_fit_resumes_to_the_same_model(n_calls, tmp_path, monkeypatch):
+# In the pilot run, twice in the ensemble, and with members that follow the validated ones.
+@pytest.mark.parametrize(("n_calls", "n_members"), [(3, 2), (21, 2), (30, 2), (50, 7)])
+def test_a_killed_fit_resumes_to_the_same_model(n_calls, n_members, tmp_path, monkeypatch):
     X, y = line()
     monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN_WRITES", 0)
     monkeypatch.setattr(checkpoint, "MOST_OF_THE_TIME", 1e9)
-    path, arguments = tmp_path / "progress.npz", SMALL | {"max_epochs": 20}
+    path, arguments = tmp_path / "progress.npz", SMALL | {"max_epochs": 20, "n_members": n_members}
     fit_until(NeuralHMERegressor(**arguments, checkpoint=path), X, y, n_calls, Killed, monkeypatch)
 
     with pytest.raises(ValueError, match="other data or arguments"):
@@ -61,7 +62,7 @@ def test_a_killed_fit_resumes_to_the_same_model(n_calls, tmp_path, monkeypatch):
     n_resumed = len(calls)
     whole = NeuralHMERegressor(**arguments).fit(X, y)
     np.testing.assert_array_equal(resumed.predict(X), whole.predict(X))
-    assert n_resumed <= len(calls) - n_resumed - n_calls + 1
+    assert n_resumed <= len(calls) - n_resumed - n_calls + max(1, n_members - 1)
     assert not path.exists()
 
 

@@ -27,6 +27,8 @@ class Calibration(NamedTuple):
     tilt: float = 0.0
     log_typical: Array | None = None  # (q, 1)
     log_floor: Array | None = None  # (q, 1)
+    low: float | None = None  # The bounds of censored experts.
+    high: float | None = None
 
 
 class Uncertainty(NamedTuple):
@@ -54,10 +56,10 @@ class Forecast(NamedTuple):
 
 
 def calibrated(mixture: Components, calibration: Calibration) -> Components:
-    contraction, sharpness, shift, log_gain, tilt, log_typical, log_floor = calibration
+    contraction, sharpness, shift, log_gain, tilt, log_typical, log_floor, low, high = calibration
     z, s = mixture.z, mixture.s
     if contraction != 1:
-        center = blend(mixture.log_weight, z)
+        center = center_of(mixture, low, high)
         z = center + contraction * (z - center)
     if sharpness != 1:
         z = sharpness * z
@@ -71,6 +73,11 @@ def calibrated(mixture: Components, calibration: Calibration) -> Components:
         log_spread = xp.maximum(log_spread, log_floor)
         s = log_spread if s.shape[1] == q else xp.concatenate([log_spread, s[:, q:]], axis=1)
     return mixture._replace(z=z, s=s)
+
+
+def center_of(mixture: Components, low: float | None, high: float | None) -> Array:
+    """The average z (q, m). An expert beyond a bound counts as at it, however far it lies."""
+    return blend(mixture.log_weight, namespace(mixture.z).clip(mixture.z, low, high))
 
 
 def log_ratio(log_spread: Array, log_typical: Array) -> Array:

@@ -30,6 +30,13 @@ REACH = 0.3
 WINDOWS = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1.0)
 """The shares of the span from which a level and a slope may be taken."""
 
+RULES = list(product(WINDOWS, (False, True)))
+"""Each is a window, and whether a slope is taken from it too."""
+
+SELECTIVITY = 4
+"""Rules are averaged by their error to the minus this. The backtests overlap, so they are too
+little evidence to trust the best rule alone."""
+
 N_BINS = 128
 """Rows are averaged over this many stretches of time, four to the shortest window."""
 
@@ -56,6 +63,11 @@ class Origin(NamedTuple):
         slope = has_slope * level @ (weight * centred) / max(weight @ centred**2, 1e-300)
         return (level @ weight - slope * (weight @ t))[:, None], slope[:, None]
 
+    def combined(self, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The average line of the `RULES`."""
+        level, slope = np.average([self.line(*rule) for rule in RULES], axis=0, weights=shares)
+        return level, slope
+
     def error(self, window: float, has_slope: bool) -> float:
         """The mean squared error of that line on the bins ahead."""
         (level, slope), ahead = self.line(window, has_slope), self.is_ahead(self.bin_time)
@@ -80,9 +92,10 @@ def fit_forecast(
         return None
     span, starts = last - times[0], np.unique(np.quantile(times[:-1], ORIGINS, method="nearest"))
     *origins, end = (_origin(model, rows, column, at, span, compute) for at in (*starts, last))
-    rule = min(product(WINDOWS, (False, True)), key=lambda one: sum(o.error(*one) for o in origins))
-    level, slope = end.line(*rule)
-    variance = _drift_variance(model, rows, origins, rule)
+    errors = np.array([sum(one.error(*rule) for one in origins) for rule in RULES]) + 1e-300
+    shares = (errors.min() / errors) ** SELECTIVITY
+    level, slope = end.combined(shares)
+    variance = _drift_variance(model, rows, origins, shares)
     if not holds:  # How far the model's own path lies from the forecast is a doubt as well.
         later = _origin(model, rows, column, last + REACH * span, span, compute).mixture
         own = (blend(*later[:2]) - blend(*end.mixture[:2])).mean(axis=1, keepdims=True) / REACH
@@ -122,12 +135,12 @@ def _origin(
 
 
 def _drift_variance(
-    model: Model, rows: Rows, origins: list[Origin], rule: tuple[float, bool]
+    model: Model, rows: Rows, origins: list[Origin], shares: np.ndarray
 ) -> np.ndarray:
     """The variance of z by 1, h and h² (3, q, 1) under which the backtests are likeliest."""
     tests, slope_errors = [], []
     for origin in origins:
-        ahead, (level, slope) = origin.is_ahead(origin.row_time), origin.line(*rule)
+        ahead, (level, slope) = origin.is_ahead(origin.row_time), origin.combined(shares)
         ahead &= np.arange(len(ahead)) % (1 + ahead.sum() // 200) == 0
         mixture, h = (
             map_arrays(lambda a, kept=ahead: a[..., kept], origin.mixture),

@@ -52,7 +52,9 @@ def _model(fit: dict[str, Any], fitted: dict[str, Any]) -> dict[str, Any]:
         "family": fit["ensemble"][0]["architecture"]["family"],
         "extras": {"dict": [list(pair) for pair in extras.items()]},
         "trees": fit["ensemble"],
-        "calibration": dict.fromkeys(["shift", "log_gain", "log_typical", "log_floor"])
+        "calibration": dict.fromkeys(
+            ["shift", "log_gain", "log_typical", "log_floor", "low", "high"]
+        )
         | calibration,
         **dict.fromkeys(["uncertainty", "forecast", "weight_unit"]),
         "file_format": {"dict": [["columns", formats]]},

@@ -109,6 +109,8 @@ CALIBRATION = record(
     tilt=NUMBER,
     log_typical=optional(FINITE),
     log_floor=optional(FINITE),
+    low=optional(NUMBER),
+    high=optional(NUMBER),
 )
 UNCERTAINTY = record(
     Uncertainty,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import polygamma
 
-from expertree.core.arrays import Array, namespace, special
+from expertree.core.arrays import Array, namespace, sigmoid, special
 from expertree.core.families.base import Curvature, Family, diagonal, require
 from expertree.core.families.links import LOG, LOGIT, Parameter
 from expertree.core.families.marginals import Marginal
@@ -34,6 +34,9 @@ class Beta(Family):
         da = digamma(a) - digamma(a + b) - xp.log(y)
         db = digamma(b) - digamma(a + b) - xp.log1p(-y)
         return a * b / (a + b) * (da - db), -2 * (a * da + b * db)
+
+    def mean(self, z: Array, s: Array) -> Array:
+        return sigmoid(z)
 
     def curvature(self, z: np.ndarray, s: Array, y: np.ndarray) -> Curvature:
         a, b = _shapes(z, s)

@@ -10,7 +10,7 @@ from expertree.core.families import Family
 from expertree.core.initialize import shift_scores
 from expertree.core.layers import Dense
 from expertree.core.mixture import blend, posterior
-from expertree.core.predictive import Calibration, calibrated, log_ratio
+from expertree.core.predictive import Calibration, calibrated, center_of, log_ratio
 
 PRIOR_ROWS = np.array([8.0, 8.0, 20.0, 1.0])
 """The rows' worth with which sharpness, contraction, tilt and gain are drawn to no change."""
@@ -37,7 +37,8 @@ def fit_calibration(
     is_shaped = is_full and has_spread
     is_free = np.array([family.has_classes, is_shaped, is_shaped, *[has_spread] * q])
     prior = np.append(PRIOR_ROWS, [PRIOR_ROWS[-1]] * (q - 1)) * (share**2).sum()
-    family, offsets = family.given(mixture.known), mixture.z - blend(mixture.log_weight, mixture.z)
+    low, high = family.point_masses if family.standardized else (None, None)
+    family, offsets = family.given(mixture.known), mixture.z - center_of(mixture, low, high)
     log_spread = mixture.s[:, :q] if mixture.s is not None and has_spread else np.zeros((1, q, 1))
     typical = blend(mixture.log_weight, log_spread).mean(axis=1, keepdims=True)
 
@@ -45,7 +46,7 @@ def fit_calibration(
         if not has_spread:
             return Calibration(sharpness=float(np.exp(theta[0])))
         spread = theta[3:, None], float(theta[2]), typical, rows.log_floor
-        return Calibration(float(np.exp(theta[1])), 1.0, None, *spread)
+        return Calibration(float(np.exp(theta[1])), 1.0, None, *spread, low, high)
 
     def loss(theta: np.ndarray) -> tuple[float, np.ndarray]:
         _, z, s, _ = calibrated(mixture, calibration := unpack(theta))

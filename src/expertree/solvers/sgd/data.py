@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from expertree.data.dataset import Dataset
+from expertree.data.repeats import row_keys
 from expertree.data.splitting import Split, later_splits, unit_positions, validation_splits
 from expertree.data.targets import class_codes
 from expertree.engine.pages import Pages, count_pages
@@ -37,10 +38,10 @@ def training_rows(
     is_at_hand = table is not None and (is_small or not isinstance(table, np.memmap))
     if is_at_hand or is_needed_whole or n_pages == 1:
         rows = weighting.all_rows(model, dataset)
-        yield (
-            rows._replace(X=np.ascontiguousarray(rows.X[:], np.float32)) if is_small else rows,
-            None,
-        )
+        if is_small:
+            rows = rows._replace(X=np.ascontiguousarray(rows.X[:], np.float32))
+            rows = _merged_copies(rows) if weighting.repeats.share and not is_needed_whole else rows
+        yield rows, None
         return
     with TemporaryDirectory(prefix="expertree-") as folder:
         pages = Pages(folder, n_pages, rng)
@@ -50,6 +51,17 @@ def training_rows(
                 some = rows.take(counted[block])
                 pages.add(some, None if some.unit is None else unit_positions(some.unit))
         yield pages[0], pages
+
+
+def _merged_copies(rows: Rows) -> Rows:
+    """One row for all its copies, with their weight. The recipe then sees the table's true size."""
+    parts = [rows.X, *rows.response, rows.offset]
+    keys = row_keys(np.hstack([part for part in parts if part is not None]))
+    if rows.unit is not None:
+        keys = keys + rows.unit.astype(np.int64)
+    _, first, copy_of = np.unique(keys, return_index=True, return_inverse=True)
+    weight, order = np.bincount(copy_of, rows.weights), np.argsort(first)
+    return rows.take(first[order], np.float32)._replace(weight=weight[order])
 
 
 def default_folds(model: Model, rows: Rows, rng: np.random.Generator) -> list[Fold]:

@@ -26,6 +26,10 @@ CLEAR_LOSS = 0.08
 """A score that is worse than the best by this much, for each of the mean and the spread, has
 overfitted beyond doubt."""
 
+LARGE_JITTER = 0.1
+"""A score that rises by this much and comes back is held up by the steps' noise. That is usual
+where targets have little noise of their own, and only the cool-down removes it."""
+
 
 @dataclass
 class OneRound:
@@ -60,7 +64,8 @@ class Patience:
     def is_spent(self, curve: Sequence[tuple[int, float, float]], best: float) -> bool:
         """`curve` has each round's step, loss and score."""
         (step, _, latest), (pilot_step, pilot_score) = curve[-1], self.to_beat
-        if best > pilot_score and step < 2.5 * pilot_step:  # Stronger decay slows a run down.
+        is_behind = best > pilot_score and step < 2.5 * pilot_step  # Stronger decay is slower.
+        if is_behind or _is_within_jitter(curve):
             return False
         gain = SMALL_GAIN * (abs(best) if self.is_relative else 1)
         good_step = next(at for at, _, score in curve if not score > best + gain)
@@ -122,7 +127,7 @@ class Annealing:
         if self.cooling is None and (self.was_hurried or self._has_stalled()):
             if not self.anneal:
                 return None
-            if self.step > 1.2 * self.best_step:
+            if self.step > 1.2 * self.best_step and not _is_within_jitter(self.curve):
                 _restore(trainers, self.best_states)
                 self.step = self.best_step
             length = min(
@@ -185,6 +190,14 @@ class Annealing:
             )
         _restore(trainers, self.last_states)
         self.rate /= 2
+
+
+def _is_within_jitter(curve: Sequence[tuple[int, float, float]]) -> bool:
+    """Whether the score jumps about, and is now no further from its best than it has jumped."""
+    scores = np.array([score for _, _, score in curve])
+    before, after = np.fmin.accumulate(scores), np.fmin.accumulate(scores[::-1])[::-1]
+    jitter = np.fmax.reduce(scores - np.maximum(before, after))
+    return bool(jitter > LARGE_JITTER and scores[-1] < before[-1] + 1.5 * jitter)
 
 
 def _restore(trainers: Sequence[Trainer], states: Sequence[State]) -> None:

@@ -21,8 +21,8 @@ from expertree.solvers.sgd.recipe import Recipe
 COMPILE_FROM = 3e8
 """The rows are scored after every round, so compiling pays from a tenth of the usual size."""
 
-EXACT_SHARE = 0.95
-"""If this share of the predictions round to their target, the rounding is no longer noise."""
+EXACT_SHARE = 0.8
+"""If more predictions than this round to their target, a σ at the floor would be too wide."""
 
 
 class Fold(NamedTuple):
@@ -61,7 +61,7 @@ class Validation:
         return map_arrays(lambda *arrays: np.concatenate(arrays, axis=-1, dtype=float), *mixtures)
 
     def calibration(self, mixture: Components, is_full: bool = False) -> Calibration:
-        """A spread may go under the resolution of y only if nearly all errors do."""
+        """A spread may go under the resolution of y only if most errors do."""
         family, bounds, floor = self.recipe.model.family, self.recipe.bounds, None
         if not self.calibrate:
             return Calibration()
