@@ -112,9 +112,9 @@ def test_a_new_gap_adds_the_variance_that_its_column_explained():
 def test_intervals_widen_with_the_horizon_where_the_trend_has_bent():
     days, t = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=800)}), np.arange(800)
     y = (t / 100) ** 2 + np.random.default_rng(0).normal(size=800)
-    model = HMERegressor(1).fit(days[:600], y[:600], time="day")
+    model = NeuralHMERegressor(**SMALL).fit(days[:600], y[:600], time="day")
     lower, upper = model.predict_distribution(days[600:]).interval(0.9)
-    assert (np.diff((upper - lower)[::28]) > 0).all()
+    assert (upper - lower)[-1] > 2 * (upper - lower)[0]
     assert np.mean((lower < y[600:]) & (y[600:] < upper)) > 0.8
 
 

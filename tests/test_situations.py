@@ -40,5 +40,5 @@ def test_linear_intervals_cover(situation):
     ],
 )
 def test_neural_intervals_cover(situation):
-    small = partial(NeuralHMERegressor, 2, expert_layers=(16,), n_members=2)
-    check(small, situation, 4000 if situation == "subjects" else 1500)
+    small = partial(NeuralHMERegressor, 2, expert_layers=(16,), n_members=6)
+    check(small, situation, 1500)

@@ -62,11 +62,12 @@ def _ranks(values: np.ndarray) -> np.ndarray:
 def validation_splits(
     y: np.ndarray, units: np.ndarray | None, rng: np.random.Generator
 ) -> list[Split]:
-    """One small part of a large table, or three larger parts of a small one."""
-    n = len(y)
-    if n < 2:
+    """One small part of many rows or units, or three larger parts of few."""
+    if len(y) < 2:
         return []
-    n_parts = 5 if n < 300 else 8 if n < SMALL_TABLE else max(10, n // MAX_VALIDATION_ROWS)
+    n = len(y if units is None else np.unique(units))
+    n_parts = 5 if n < 300 else 8 if n < SMALL_TABLE else 10
+    n_parts = max(n_parts, len(y) // MAX_VALIDATION_ROWS)
     part = (positions(y, units, rng) * n_parts).astype(int)
     if len(parts := np.unique(part)) == 1:
         raise ValueError("groups holds only one group, so no rows can be held out.")
