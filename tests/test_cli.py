@@ -345,3 +345,14 @@ def test_the_printed_score_is_for_new_subjects_or_later_rows(column, said, tmp_p
     options = ["--target", "y", "--model", "linear", "--out", tmp_path / "m.npz"]
     assert command("fit", tmp_path / "t.csv", *options) == 0
     assert f"{said} are held out" in " ".join(capsys.readouterr().out.split())
+
+
+@pytest.mark.parametrize("is_subject", [True, False])
+def test_a_panel_is_told_from_a_grid_of_measurements(is_subject, tmp_path, capsys):
+    rng, number, week = np.random.default_rng(0), *np.divmod(np.arange(240), 6)
+    effect = rng.normal(size=40) if is_subject else np.linspace(-2, 2, 40)
+    y = effect[number] + 0.2 * week + 0.3 * rng.normal(size=240)
+    pl.DataFrame({"plot": number, "week": week, "y": y}).write_csv(tmp_path / "t.csv")
+    options = ["--target", "y", "--model", "linear", "--tree", 1, "--out", tmp_path / "m.npz"]
+    assert command("fit", tmp_path / "t.csv", *options) == 0
+    assert ("seems to name subjects" in capsys.readouterr().out) == is_subject

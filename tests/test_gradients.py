@@ -111,6 +111,19 @@ def test_each_familys_gradients_equal_autodiff_on_numpy_and_jax(family):
             np.testing.assert_allclose(0 * s if ds is None else ds, expected[1], 1e-8, 1e-9)
 
 
+@pytest.mark.parametrize("family", TARGETS, ids=repr)
+def test_an_expert_that_has_drifted_far_away_has_finite_gradients_in_single_precision(family):
+    y = TARGETS[family](np.random.default_rng(0)).astype(np.float32)
+    z = np.float32([-1000, -100, 100, 1000] * 2)[:, None, None] + 0 * y
+    s = np.float32([-6] * 4 + [2] * 4)[:, None, None] + np.zeros((1, family.n_dispersion, 1), "f")
+    s = s + 0 * y[:1] if family.n_dispersion else None
+    family = family.given(Response(y, np.full((1, N_SAMPLES), 5, np.float32)))
+    assert not np.isnan(family.log_density(z, s, y)).any()
+    assert np.isfinite(family.mean(z, s)).all()
+    for gradient in (*family.gradient(z, s, y), *family.mean_backward(z, s, 1 + 0 * z)):
+        assert gradient is None or np.isfinite(gradient).all()
+
+
 @settings(max_examples=18, deadline=None, derandomize=True)
 @given(problems(), st.sampled_from(OBJECTIVES), st.sampled_from([None, 0.3]))
 def test_gradients_equal_autodiff_on_numpy_and_jax(problem, objective, l2):

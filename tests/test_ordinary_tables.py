@@ -114,7 +114,7 @@ def test_intervals_widen_with_the_horizon_where_the_trend_has_bent():
     y = (t / 100) ** 2 + np.random.default_rng(0).normal(size=800)
     model = NeuralHMERegressor(**SMALL).fit(days[:600], y[:600], time="day")
     lower, upper = model.predict_distribution(days[600:]).interval(0.9)
-    assert (upper - lower)[-1] > 2 * (upper - lower)[0]
+    assert (np.diff((upper - lower)[::49]) > 0).all()
     assert np.mean((lower < y[600:]) & (y[600:] < upper)) > 0.8
 
 

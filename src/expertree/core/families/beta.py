@@ -67,5 +67,6 @@ class Beta(Family):
 
 
 def _shapes(z: Array, s: Array) -> tuple[Array, Array]:
-    precision = namespace(z).exp(-2 * s)
+    xp = namespace(z)
+    precision, z = xp.exp(-2 * s), xp.clip(z, -30, 30)  # Further out, a shape would round to 0.
     return precision * LOGIT.inverse(z), precision * LOGIT.inverse(-z)

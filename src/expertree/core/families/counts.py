@@ -7,7 +7,7 @@ import numpy as np
 
 from expertree.core.arrays import Array, namespace, sigmoid, softplus, special
 from expertree.core.families.base import Curvature, Family, diagonal, require
-from expertree.core.families.links import LOG, LOGIT, Parameter
+from expertree.core.families.links import LOG, LOGIT, Parameter, finite_exp
 from expertree.core.families.marginals import Marginal
 from expertree.core.families.stirling import remainder, remainder_slope
 from expertree.core.response import Response
@@ -21,13 +21,13 @@ class Poisson(Family):
     discrete: ClassVar[bool] = True
 
     def log_density(self, z: Array, s: Array, y: Array) -> Array:
-        return (y * z - namespace(z).exp(z) - _log_factorial(y)).sum(axis=1)
+        return (y * z - finite_exp(z) - _log_factorial(y)).sum(axis=1)
 
     def gradient(self, z: Array, s: Array, y: Array) -> tuple[Array, None]:
-        return namespace(z).exp(z) - y, None
+        return finite_exp(z) - y, None
 
     def curvature(self, z: np.ndarray, s: Array, y: np.ndarray) -> Curvature:
-        return diagonal(namespace(z).exp(z)), None
+        return diagonal(finite_exp(z)), None
 
     def start(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return _log_mean(y), np.zeros(0)

@@ -62,13 +62,13 @@ class Gamma(Family):
 
     def log_density(self, z: Array, s: Array, y: Array) -> Array:
         xp, (log_y, is_positive) = namespace(z), _log_where_positive(y)
-        shape, u = xp.exp(-2 * s), log_y - z
+        shape, u = xp.exp(-2 * s), _log_ratio(log_y, z)
         log_p = shape * (u - xp.expm1(u)) - (s + HALF_LOG_2PI + remainder(shape)) - log_y
         return xp.where(is_positive, log_p.sum(axis=1), -np.inf)
 
     def gradient(self, z: Array, s: Array, y: Array) -> tuple[Array, Array]:
         xp = namespace(z)
-        shape, u = xp.exp(-2 * s), _log_where_positive(y)[0] - z
+        shape, u = xp.exp(-2 * s), _log_ratio(_log_where_positive(y)[0], z)
         excess = xp.expm1(u)
         return -shape * excess, 1 + 2 * shape * (u - excess - remainder_slope(shape))
 
@@ -89,6 +89,12 @@ class Gamma(Family):
         from scipy import stats
 
         return stats.gamma(np.exp(-2 * s), scale=np.exp(z + 2 * s))
+
+
+def _log_ratio(log_y: Array, z: Array) -> Array:
+    """log (y / mean), far below overflow: an expert whose gate is shut may drift anywhere."""
+    xp = namespace(z)
+    return xp.minimum(log_y - z, 0.4 * float(np.log(xp.finfo(z.dtype).max)))
 
 
 def _log_where_positive(y: Array) -> tuple[Array, Array]:
