@@ -28,7 +28,7 @@ from expertree.core.families import (
     ZeroInflated,
 )
 from expertree.core.initialize import random_embedding, random_params
-from expertree.core.mixture import Architecture, Batch, forward
+from expertree.core.mixture import Architecture, Batch, Bounds, forward
 from expertree.core.tree import Tree
 
 N_INPUTS, N_SAMPLES = 3, 7
@@ -80,6 +80,9 @@ def problems(draw):
     hidden = draw(layers)
     params = random_params(model, N_INPUTS, hidden, draw(layers), rng, embedding)
     params = map_arrays(lambda array: rng.normal(0, 0.3, array.shape), params)
+    if draw(st.booleans()) and family.n_dispersion:
+        floor, cap = np.full((2, family.n_dispersion, 1), [[[-1.0]], [[0.4]]])
+        params = params._replace(bounds=Bounds(floor, cap, np.full((family.n_targets, 1), 0.2)))
     masks = [2.0 * rng.integers(2, size=(model.tree.n_leaves, n, N_SAMPLES)) for n in hidden]
     X, weight = rng.normal(size=(N_INPUTS, N_SAMPLES)), rng.uniform(0, 2, N_SAMPLES)
     batch = Batch(X, Response(TARGETS[family](rng)), draw(st.sampled_from([weight, None])))
@@ -136,6 +139,7 @@ def test_gradients_equal_autodiff_on_numpy_and_jax(problem, objective, l2):
         (jax_loss, jax_gradient), automatic = jax.jit(jax.value_and_grad(by_hand, has_aux=True))(
             params, batch
         )
+        automatic = automatic._replace(bounds=jax_gradient.bounds)  # They are not learned.
         jax_gradient, automatic = np.asarray(flatten(jax_gradient)), np.asarray(flatten(automatic))
     loss, gradient = by_hand(params, batch)
 

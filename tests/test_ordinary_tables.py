@@ -56,7 +56,9 @@ def test_a_wild_target_is_named_and_changes_nothing_else():
 def test_a_long_tail_is_not_wild_and_its_predictions_add_up():
     X, score = plane(3000)
     y = np.exp(2 * score)
-    assert HMERegressor(random_state=0).fit(X, y).predict(X).sum() == pytest.approx(y.sum(), 0.01)
+    model = HMERegressor(1).fit(X, y)
+    assert model.predict(X).sum() == pytest.approx(y.sum(), 0.01)
+    assert model.predict_distribution([[50, 0, 0]]).quantile(0.01) < 5 * y.max()
 
 
 def test_a_mass_at_zero_is_a_mass():
@@ -114,7 +116,7 @@ def test_intervals_widen_with_the_horizon_where_the_trend_has_bent():
     y = (t / 100) ** 2 + np.random.default_rng(0).normal(size=800)
     model = NeuralHMERegressor(**SMALL).fit(days[:600], y[:600], time="day")
     lower, upper = model.predict_distribution(days[600:]).interval(0.9)
-    assert (np.diff((upper - lower)[::49]) > 0).all()
+    assert (upper - lower)[-28:].min() > (upper - lower)[:28].max()
     assert np.mean((lower < y[600:]) & (y[600:] < upper)) > 0.8
 
 

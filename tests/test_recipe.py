@@ -39,3 +39,14 @@ def test_hundreds_of_labels_are_learned_saved_and_explained(tmp_path):
     assert np.std(model.predict(X[4800:]) - y[4800:]) < 0.25
     np.testing.assert_array_equal(load(tmp_path / "shops.npz").predict(X), model.predict(X))
     assert model.explain(X, y).importance[0].column == "shop"
+
+
+def test_no_expert_of_an_amount_runs_off_and_a_stream_may_still_grow():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1000, 2))
+    y = np.exp(1.5 * X[:, 0]) * rng.gamma(20, 0.05, 1000)
+    model = NeuralHMERegressor(family="gamma", expert_layers=(16,), n_members=1, random_state=0)
+    assert model.fit(X, y).predict_experts(50 * X).max() < 6 * y.max()
+    for _ in range(40):
+        model.partial_fit(X, 1000 * y)
+    assert np.median(model.predict(X) / y) == pytest.approx(1000, rel=0.25)

@@ -50,10 +50,14 @@ class Architecture:
 
 
 class Bounds(NamedTuple):
-    """Limits on the dispersion scores: exp(s) = exp(min(raw s, cap)) + exp(floor)."""
+    """Limits on the scores: exp(s) = exp(min(raw s, cap)) + exp(floor), and z ≤ ceiling + offset.
+
+    An expert is not trained where its gate is shut, and may run wild there.
+    """
 
     floor: Array  # (r, 1)
-    cap: Array  # (r, 1): an expert is not trained where its gate is shut, and may run wild there.
+    cap: Array  # (r, 1)
+    ceiling: Array | None = None  # (q, 1)
 
 
 class Params(NamedTuple):
@@ -123,10 +127,13 @@ def forward(
     expert_X = _select(X, _rows(model.expert_inputs, params, batch))
     experts = network_forward(params.experts, activation, expert_X, masks)
     z, raw_s = _split_outputs(model, params, experts[-1].Z)
+    xp, bounds, s = namespace(z), params.bounds, raw_s
+    if bounds is not None and raw_s is not None:
+        s = xp.logaddexp(xp.minimum(raw_s, bounds.cap), bounds.floor)
+    if bounds is not None and bounds.ceiling is not None:
+        z = xp.minimum(z, bounds.ceiling)
     if batch.offset is not None:
         z = z + batch.offset
-    xp, bounds = namespace(z), params.bounds
-    s = raw_s if bounds is None else xp.logaddexp(xp.minimum(raw_s, bounds.cap), bounds.floor)
 
     if not params.gates:
         return Forward(
@@ -143,10 +150,12 @@ def backward(
 ) -> Backward:
     """From an objective's signal to the gradient of every parameter."""
     activation = ACTIVATIONS[model.activation]
-    ds, bounds = signal.ds, params.bounds
+    dz, ds, bounds = signal.dz, signal.ds, params.bounds
     if ds is not None and bounds is not None:
         ds = ds * sigmoid(values.raw_s - bounds.floor) * (values.raw_s < bounds.cap)
-    dZ, d_dispersion = _join_outputs(model, params, values, signal.dz, ds)
+    if bounds is not None and bounds.ceiling is not None:
+        dz = dz * (values.experts[-1].Z[:, : dz.shape[1]] < bounds.ceiling)
+    dZ, d_dispersion = _join_outputs(model, params, values, dz, ds)
     experts = network_backward(params.experts, activation, values.experts, dZ)
 
     gates = []

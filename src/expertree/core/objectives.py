@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from expertree.core.arrays import Array, namespace
-from expertree.core.families import Family
+from expertree.core.families import LOG, Family
 from expertree.core.layers import Dense
 from expertree.core.mixture import (
     Architecture,
@@ -74,12 +74,32 @@ def log_squared_error(
     return namespace(mse).log(mse).sum(), signal
 
 
+def relative_deviance(
+    family: Family, values: Forward, Y: Array, share: Array
+) -> tuple[Array, Signal]:
+    """J = mean (log(ŷ + c) + (y + c) / (ŷ + c)), which is least where ŷ is the mean of y.
+
+    It is the gamma deviance, and the small c keeps it finite at y = 0.
+    """
+    means = family.mean(values.z, values.s)
+    c = 1.0 if family.discrete else 0.01 * (share * Y).sum(axis=1, keepdims=True) + 1e-30
+    shifted = blend(values.log_prior, means) + c
+    ratio = (Y + c) / shifted
+    signal = output_signal(family, values, means, share * (1 - ratio) / shifted)
+    return (share * (namespace(Y).log(shifted) + ratio)).sum(), signal
+
+
 def mixed(family: Family, values: Forward, Y: Array, share: Array) -> tuple[Array, Signal]:
-    """J = mean E + 2 log MSE. On E alone, experts widen σ over hard rows and stop fitting them."""
+    """J = mean E + 2 log MSE, with the relative deviance in place of log MSE under a log link.
+
+    On E alone, experts widen σ over hard rows and stop fitting them, and an expert with a tiny
+    prior and a huge mean costs nothing.
+    """
     E, first = likelihood(family, values, Y, share)
-    log_mse, second = log_squared_error(family, values, Y, share)
+    accuracy = relative_deviance if family.link is LOG else log_squared_error
+    error, second = accuracy(family, values, Y, share)
     sums = (a if b is None else a + ACCURACY_WEIGHT * b for a, b in zip(first, second, strict=True))
-    return E + ACCURACY_WEIGHT * log_mse, Signal(*sums)
+    return E + ACCURACY_WEIGHT * error, Signal(*sums)
 
 
 def sample_shares(batch: Batch) -> tuple[Array, Array]:

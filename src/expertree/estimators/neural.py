@@ -31,7 +31,7 @@ embedding : bool, default=True
     with over 12 levels a learned vector.
 {evidence}
 objective : {"auto", "likelihood", "squared_error"}, default="auto"
-    "auto" is the likelihood, with the log of the squared error added for normal targets.
+    "auto" is the likelihood, with a term for the accuracy of the mean added for numeric targets.
 optimizer : {"auto", "adam", "sgd"}, default="auto"
     "auto" is the tuned recipe. The others are plain, at a constant rate.
 learning_rate : float or "auto", default="auto"

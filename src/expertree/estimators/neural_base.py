@@ -14,7 +14,7 @@ from expertree import arguments as check
 from expertree.arguments import Auto, Path, Seed
 from expertree.core import objectives
 from expertree.core.activations import ACTIVATIONS
-from expertree.core.families import Family, Normal
+from expertree.core.families import LOG, Family, Normal
 from expertree.core.mixture import Architecture, Bounds
 from expertree.core.tree import Shape, Tree
 from expertree.data.dataset import Dataset
@@ -26,6 +26,7 @@ from expertree.engine.xla import check_device
 from expertree.estimators.base import BaseHME
 from expertree.limits import LIMITS, check_limit
 from expertree.model import Model
+from expertree.solvers.bounds import no_bounds, with_ceiling
 from expertree.solvers.sgd import data, recipe
 from expertree.solvers.sgd import fit as sgd
 from expertree.solvers.sgd.ensemble import Job
@@ -193,6 +194,8 @@ class BaseNeuralHME(BaseHME[NeuralFit]):
         if family.n_dispersion > family.n_varying and shape.scale != "fixed":
             family.check((Y := model.target.encode(setup.profile.counted_targets)).T)
             bounds = recipe.dispersion_bounds(family, Y, is_whole)
+        if family.link is LOG and (bounds or not family.n_dispersion):
+            bounds = with_ceiling(bounds or no_bounds(family), setup.sample)
         return setup, shape, bounds
 
     def _recipe(
@@ -200,8 +203,9 @@ class BaseNeuralHME(BaseHME[NeuralFit]):
     ) -> recipe.Recipe:
         """With each "auto" settled for the table."""
         optimizer = check.one_of("optimizer", self.optimizer, recipe.OPTIMIZERS)
+        is_mixed = model.family.standardized or model.family.link is LOG
         objective = {
-            "auto": objectives.mixed if model.family.standardized else objectives.likelihood,
+            "auto": objectives.mixed if is_mixed else objectives.likelihood,
             "likelihood": objectives.likelihood,
             "squared_error": objectives.squared_error,
         }

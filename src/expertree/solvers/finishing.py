@@ -11,6 +11,7 @@ from expertree.data.schema import UNSEEN
 from expertree.engine.prediction import Compute
 from expertree.engine.rows import Rows
 from expertree.model import Model
+from expertree.solvers.bounds import no_bounds, with_ceiling
 from expertree.solvers.forecasting import fit_forecast
 
 GAP_CELLS = 6_000
@@ -21,12 +22,19 @@ MANY_NEW_LABELS = 0.1
 
 
 def balanced(model: Model, rows: Rows, compute: Compute) -> Model:
-    """Under a log link, scale the predictions so that they add up to the rows' total."""
+    """Under a log link, cap the predictions, and scale them to add up to the rows' total."""
     if model.family.link is not LOG:
         return model
+    trees = []
+    for tree in model.trees:
+        bounds = with_ceiling(tree.params.bounds or no_bounds(model.family), rows)
+        trees.append(tree._replace(params=tree.params._replace(bounds=bounds)))
+    model = replace(model, trees=tuple(trees))
     predicted = model.mean(rows, compute).reshape(rows.Y.shape)
     shift = np.log((rows.weights @ rows.Y + 1e-300) / (rows.weights @ predicted))[:, None]
-    return replace(model, calibration=model.calibration._replace(shift=shift.clip(-1, 1)))
+    # Where rows are predicted closely, more than this would move intervals off them.
+    most = min(1.0, 0.5 * float(np.mean(np.abs(rows.Y - predicted) / (predicted + 1e-300))))
+    return replace(model, calibration=model.calibration._replace(shift=shift.clip(-most, most)))
 
 
 def with_uncertainty(model: Model, rows: Rows, holds_trend: bool, compute: Compute) -> Model:

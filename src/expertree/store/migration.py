@@ -75,8 +75,9 @@ def _bare(data: Any) -> Any:
         case {"record": name, "fields": {"n_targets": _} as fields}:
             known = {"name": _FAMILIES[name]} if name in _FAMILIES else {"own": name}
             return known | {"fields": {key: _value(item) for key, item in fields.items()}}
-        case {"record": "Embedding", "fields": fields}:
-            return {key: _bare(item) for key, item in fields.items()} | {"table": None}
+        case {"record": "Embedding" | "Bounds" as name, "fields": fields}:
+            added = "table" if name == "Embedding" else "ceiling"
+            return {key: _bare(item) for key, item in fields.items()} | {added: None}
         case {"record": _, "fields": fields}:
             return {key: _bare(item) for key, item in fields.items()}
     return data

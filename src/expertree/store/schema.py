@@ -98,7 +98,7 @@ PARAMS = record(
     gates=NETWORK,
     dispersion=optional(FINITE),
     embedding=optional(record(Embedding, scale=FINITE, network=NETWORK, table=optional(FINITE))),
-    bounds=optional(record(Bounds, floor=FINITE, cap=FINITE)),
+    bounds=optional(record(Bounds, floor=FINITE, cap=FINITE, ceiling=optional(FINITE))),
 )
 CALIBRATION = record(
     Calibration,

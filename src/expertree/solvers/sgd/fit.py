@@ -13,6 +13,7 @@ from expertree.engine.rows import Rows
 from expertree.engine.threads import single_threaded_blas
 from expertree.model import Model
 from expertree.solvers import Resumable
+from expertree.solvers.bounds import with_ceiling
 from expertree.solvers.sgd.ensemble import EnsembleRun, Job
 from expertree.solvers.sgd.minibatch import train
 from expertree.solvers.sgd.pilot import planned_runs
@@ -95,7 +96,7 @@ def fit_more(earlier: NeuralFit, recipe: Recipe, rows: Rows, compute: Compute) -
     """One pass over the rows for every member."""
     trees, done = earlier.model.trees, earlier.n_steps
     starts: Sequence[State | Params] = [tree.params for tree in trees]
-    starts = earlier.paused.get(recipe.optimizer, starts)
+    starts = [_with_room(start, rows) for start in earlier.paused.get(recipe.optimizer, starts)]
     trainers = [
         recipe.trainer(
             tree.architecture,
@@ -118,3 +119,17 @@ def fit_more(earlier: NeuralFit, recipe: Recipe, rows: Rows, compute: Compute) -
     model = replace(earlier.model, trees=trees, calibration=Calibration(), forecast=None)
     paused = {recipe.optimizer: [trainer.paused() for trainer in trainers]}
     return NeuralFit(model, done + len(steps), earlier.curve, None, earlier.notes, paused)
+
+
+def _with_room(start: State | Params, rows: Rows) -> State | Params:
+    """Later rows of a stream may be larger than any before."""
+
+    def raised(params: Params) -> Params:
+        if params.bounds is None or params.bounds.ceiling is None:
+            return params
+        return params._replace(bounds=with_ceiling(params.bounds, rows))
+
+    if isinstance(start, Params):
+        return raised(start)
+    average = start.average and raised(start.average)
+    return start._replace(params=raised(start.params), average=average)

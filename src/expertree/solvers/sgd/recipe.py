@@ -13,6 +13,7 @@ from expertree.core.objectives import Objective
 from expertree.data import support
 from expertree.data.profile import Profile
 from expertree.engine.rows import Rows
+from expertree.solvers.bounds import no_bounds
 from expertree.solvers.sgd import optimizers
 from expertree.solvers.sgd.minibatch import Batches, Trainer, dropout_noise
 from expertree.solvers.sgd.optimizers import Settings
@@ -30,7 +31,6 @@ MAX_EMBEDDED = 256
 LONG_TAIL = 0.12
 """A tail is long if the top 2% of the amounts hold this share. An exponential's hold 0.1."""
 
-UNBOUNDED = 1e4
 OPTIMIZERS = {"auto": optimizers.tuned, "adam": optimizers.adam, "sgd": optimizers.sgd}
 
 
@@ -139,7 +139,7 @@ def dispersion_bounds(family: Family, Y: np.ndarray, is_whole: bool) -> Bounds |
             0 if family.discrete else least / np.nanmedian(np.where(Y > 0, Y, np.nan), axis=0), 1e-3
         )
         most = np.maximum(overall, 0) + 1
-    floor, cap = np.full((2, family.n_dispersion, 1), UNBOUNDED) * [[[-1]], [[1]]]
+    floor, cap, _ = no_bounds(family)
     floor[: len(steps), 0], cap[: len(steps), 0] = np.log(least), most
     return Bounds(floor, cap)
 

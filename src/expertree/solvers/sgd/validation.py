@@ -10,6 +10,7 @@ import numpy as np
 from expertree.core import summaries
 from expertree.core.arrays import map_arrays
 from expertree.core.ensemble import Components, Ensemble
+from expertree.core.families import LOG
 from expertree.core.mixture import blend
 from expertree.core.objectives import ACCURACY_WEIGHT, likelihood, squared_error
 from expertree.core.predictive import Calibration, calibrated
@@ -23,6 +24,9 @@ COMPILE_FROM = 3e8
 
 EXACT_SHARE = 0.8
 """If more predictions than this round to their target, a σ at the floor would be too wide."""
+
+FINE_STEP = 0.1
+"""In standard deviations of y. A coarser target keeps its floor, or experts would spike on it."""
 
 
 class Fold(NamedTuple):
@@ -72,7 +76,7 @@ class Validation:
                 half_step = np.exp(floor) * np.sqrt(np.pi / 2)
                 is_exact = (np.abs(errors) < half_step).mean(axis=1, keepdims=True) > EXACT_SHARE
                 lower = np.minimum(floor, np.log(0.5 * errors.std(axis=1, keepdims=True) + 1e-12))
-                floor = np.where(is_exact, lower, floor)
+                floor = np.where(is_exact & (2 * half_step < FINE_STEP), lower, floor)
         return fit_calibration(family, mixture, HeldOut(self.Y, self.weight, floor), is_full)
 
     def calibrated_score(self, mixture: Components) -> float:
@@ -101,4 +105,6 @@ class Validation:
         log_rmse = 0.5 * np.log(mse + 1e-12).sum()
         if objective is squared_error:
             return float(log_rmse)
-        return float(nll if objective is likelihood else nll + ACCURACY_WEIGHT * log_rmse)
+        # Under a log link, a few large amounts would decide the RMSE.
+        is_plain = objective is likelihood or family.link is LOG
+        return float(nll if is_plain else nll + ACCURACY_WEIGHT * log_rmse)
