@@ -1,6 +1,7 @@
 """Every public method and command at 1, 1,000 and 1,000,000 rows, beside its nearest peer."""
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -94,14 +95,15 @@ def commands():
             return seconds(lambda: subprocess.run([command, *words.split()], **quietly))
 
         quietly = {"cwd": folder, "check": True, "capture_output": True}
+        os.environ["XDG_CACHE_HOME"] = folder  # No code has been compiled yet.
         for n in SIZES:
             X, y = table(n, n)
             pl.DataFrame(X).with_columns(y=y).write_csv(f"{folder}/{n}.csv", float_precision=5)
         print_header("seconds, as a new process", *(f"{n:,} rows" for n in SIZES))
         print_row("`--help`", f"{min(run('--help') for _ in range(3)):.2f}", "", "")
         for model in ("neural", "linear"):
-            took = run(f"fit 1000.csv --target y --model {model} --out m.npz")
-            print_row(f"`fit`, {model}", "", f"{took:.1f}", "")
+            times = [run(f"fit 1000.csv --target y --model {model} --out m.npz") for _ in range(2)]
+            print_row(f"`fit`, {model}, first / again", "", "{:.1f} / {:.1f}".format(*times), "")
             for verb, options in [("predict", "--interval 0.9"), ("evaluate", ""), ("explain", "")]:
                 times = [f"{run(f'{verb} m.npz {n}.csv {options}'):.1f}" for n in SIZES]
                 print_row(f"`{f'{verb} {options}'.strip()}`, {model}", *times)

@@ -112,11 +112,11 @@ def test_a_new_gap_adds_the_variance_that_its_column_explained():
 
 
 def test_intervals_widen_with_the_horizon_where_the_trend_has_bent():
-    days, t = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=800)}), np.arange(800)
-    y = (t / 100) ** 2 + np.random.default_rng(0).normal(size=800)
-    model = NeuralHMERegressor(**SMALL).fit(days[:600], y[:600], time="day")
-    lower, upper = model.predict_distribution(days[600:]).interval(0.9)
-    assert (upper - lower)[-28:].min() > (upper - lower)[:28].max()
+    X = pd.DataFrame({"t": np.arange(800)})
+    y = (X["t"] / 100) ** 2 + np.random.default_rng(0).normal(size=800)
+    model = NeuralHMERegressor(**SMALL).fit(X[:600], y[:600], time="t")
+    lower, upper = model.predict_distribution(X[600:]).interval(0.9)
+    assert (np.diff(upper - lower) > 0).all()
     assert np.mean((lower < y[600:]) & (y[600:] < upper)) > 0.8
 
 
