@@ -27,11 +27,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", required=True)
     parser.add_argument("--tables", nargs="+", default=TABLES)
+    parser.add_argument("--splits", type=int, default=20, help="run only the first so many")
     arguments = parser.parse_args()
     print_header("table", "NLL", "RMSE", "90% interval covers", "CPU seconds a fit")
     for name in arguments.tables:
         X, y = (part.to_numpy() for part in load_table(arguments.data, name))
-        splits = uci_splits(len(y), 5 if name == "protein" else 20)
+        splits = uci_splits(len(y), min(arguments.splits, 5 if name == "protein" else 20))
         results = np.array([one_split(X, y, *split, seed) for seed, split in enumerate(splits)])
         nll, rmse, covered, seconds = results.mean(axis=0)
         error = results.std(axis=0, ddof=1) / np.sqrt(len(results))

@@ -18,6 +18,9 @@ PILOT_STEPS = 1_500
 PILOT_PATIENCE = 700
 """Long, since some tables show a plateau first. One tree can afford to wait it out."""
 
+CLASS_PATIENCE = 500
+"""Longer than for numbers: a few mislabelled rows can hold up a log loss that is still falling."""
+
 RESIDUAL_ROWS = 30_000
 
 
@@ -27,7 +30,8 @@ def planned_runs(recipe: Recipe, job: Job) -> Iterator[EnsembleRun]:
     The first is smooth. If its residuals show fine detail along some inputs, a second tries fast
     waves there. How soon the better of the two overfits sets the weight decay.
     """
-    patience = Patience(is_relative=recipe.model.family.has_classes)
+    has_classes = recipe.model.family.has_classes
+    patience = Patience(CLASS_PATIENCE, is_relative=True) if has_classes else Patience()
     if recipe.is_tuned and job.early_stopping and job.folds:
         yield (best := _pilot(recipe, job, patience))
         if not recipe.has_few_rows and any(detail := _detail(best, job)):
