@@ -8,13 +8,13 @@ from expertree.core.families import LOG
 from expertree.core.mixture import blend
 from expertree.core.predictive import Uncertainty
 from expertree.data.schema import UNSEEN
-from expertree.engine.prediction import Compute
+from expertree.engine.prediction import Compute, predict_components
 from expertree.engine.rows import Rows
 from expertree.model import Model
 from expertree.solvers.bounds import no_bounds, with_ceiling
 from expertree.solvers.forecasting import fit_forecast
 
-GAP_CELLS = 6_000
+GAP_CELLS = 3_000
 """Rows × columns that are predicted with a gap, within the limits of 32 and 400 rows a column."""
 
 MANY_NEW_LABELS = 0.1
@@ -63,6 +63,7 @@ def _variance_by_column(model: Model, rows: Rows, compute: Compute) -> np.ndarra
     for j, blank in enumerate(blanks, start=1):
         copies.X[j * size : (j + 1) * size, j - 1] = blank
     heaviest = max(model.trees, key=lambda tree: tree.weight)._replace(weight=1.0)
-    mixture = replace(model, trees=(heaviest,), uncertainty=None).mixtures(copies, compute)
+    copies = copies._replace(X=model.encoder.transform(copies.X))
+    mixture = predict_components((heaviest,), copies, compute._replace(precision=np.float32))
     scores = blend(mixture.log_weight, mixture.z).reshape(-1, n_columns + 1, size)
     return np.average((scores[:, 1:] - scores[:, :1]) ** 2, axis=2, weights=rows.weights[index])
