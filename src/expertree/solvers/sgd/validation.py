@@ -77,7 +77,13 @@ class Validation:
                 is_exact = (np.abs(errors) < half_step).mean(axis=1, keepdims=True) > EXACT_SHARE
                 lower = np.minimum(floor, np.log(0.5 * errors.std(axis=1, keepdims=True) + 1e-12))
                 floor = np.where(is_exact & (2 * half_step < FINE_STEP), lower, floor)
-        return fit_calibration(family, mixture, HeldOut(self.Y, self.weight, floor), is_full)
+        rows = HeldOut(self.Y, self.weight, floor)
+        found = fit_calibration(family, mixture, rows, is_full)
+        if found.contraction == 1 or (found.low, found.high) == (None, None):
+            return found
+        # Drawing censored experts together moves their mean, which the likelihood hardly sees.
+        apart = fit_calibration(family, mixture, rows, is_full, may_contract=False)
+        return min(found, apart, key=lambda one: self.score(calibrated(mixture, one)))
 
     def calibrated_score(self, mixture: Components) -> float:
         """Scored after calibration, which mends a σ that overfits before the mean does."""
