@@ -35,7 +35,9 @@ def fit_calibration(
     if not (family.has_classes or has_spread):
         return Calibration()
     is_shaped = is_full and has_spread
-    is_free = np.array([family.has_classes, is_shaped and may_contract, is_shaped, *[has_spread] * q])
+    is_free = np.array(
+        [family.has_classes, is_shaped and may_contract, is_shaped, *[has_spread] * q]
+    )
     prior = np.append(PRIOR_ROWS, [PRIOR_ROWS[-1]] * (q - 1)) * (share**2).sum()
     low, high = family.point_masses if family.standardized else (None, None)
     family, offsets = family.given(mixture.known), mixture.z - center_of(mixture, low, high)
