@@ -114,6 +114,38 @@ def tile_coding(env, seed, n_tilings=16, discount=0.997, memory=40):
     return returns
 
 
+def with_noise(env, seed, n=8):
+    """With more inputs, of uniform noise."""
+    rng, size = np.random.default_rng(seed), env.observation_space.shape[0] + n
+    return gym.wrappers.TransformObservation(
+        env,
+        lambda state: np.concatenate([state, rng.uniform(-1, 1, n)]),
+        gym.spaces.Box(-np.inf, np.inf, (size,), float),
+    )
+
+
+def after_a_wild_state(seed):
+    """The mean return of the 20 episodes after one pole angle of 10, once CartPole is mastered."""
+    env, agent, errors = gym.make("CartPole-v1"), SarsaLambda(random_state=seed), [0] * 50 + [10]
+    agent.learn(env, 200)
+
+    def spoiled(state):
+        return state + np.array([0, 0, errors.pop(0) if errors else 0, 0])
+
+    return agent.learn(gym.wrappers.TransformObservation(env, spoiled, None), 21)[1:].mean()
+
+
+def robustness(seeds):
+    noisy = [
+        SarsaLambda(random_state=seed).learn(with_noise(gym.make("CartPole-v1"), seed), EPISODES)
+        for seed in seeds
+    ]
+    print_header("CartPole", "return")
+    judge("8 inputs of noise", [noisy])
+    wild = [after_a_wild_state(seed) for seed in seeds]
+    print_row("after a wild state", f"{mean_and_error(wild)} (worst {min(wild):.0f})")
+
+
 def mean_and_error(values):
     return f"{np.mean(values):.1f} ± {np.std(values, ddof=1) / np.sqrt(len(values)):.1f}"
 
@@ -129,7 +161,10 @@ def judge(name, runs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seeds", type=int, default=10)
-    seeds = range(parser.parse_args().seeds)
+    parser.add_argument("--robustness", action="store_true", help="noisy and wild inputs instead")
+    seeds = range((arguments := parser.parse_args()).seeds)
+    if arguments.robustness:
+        return robustness(seeds)
 
     def every_run(method):
         return [[method(gym.make(task), seed) for seed in seeds] for task in TILINGS]

@@ -15,6 +15,7 @@ _MODULE_OF = {
     "NeuralHMEClassifier": "expertree",
     "NeuralHMERegressor": "expertree",
     "QLambda": "expertree.rl",
+    "ReplayQ": "expertree.rl",
     "SarsaLambda": "expertree.rl",
     "TDLambda": "expertree.rl",
     "ValueFunction": "expertree.rl",

@@ -11,6 +11,7 @@ from expertree import arguments
 from expertree.docstrings import documented
 from expertree.engine.progress import progress_bar
 from expertree.rl import checks, plots
+from expertree.rl.screening import MAX_INPUTS, Screening
 from expertree.rl.spaces import Spaces
 from expertree.rl.value import DISCOUNT, GATE_STEP, HIDDEN_STEP, ValueFunction
 from expertree.store import archive
@@ -22,7 +23,15 @@ MAX_STEPS = 100_000
 MAX_HORIZON = 1_000
 """The most future rewards that an optimistic start counts on, even without a discount."""
 
-FIXED_AT_FIRST = ("tree", "expert_layers", "activation", "bounds", "initial_value", "random_state")
+FIXED_AT_FIRST = (
+    "tree",
+    "expert_layers",
+    "activation",
+    "bounds",
+    "initial_value",
+    "screen_inputs",
+    "random_state",
+)
 
 Override = Callable[[Any, Any], int | None]
 """(observation, action mask) → an action counted from 0, or None for the best one."""
@@ -37,7 +46,7 @@ class Schedule(NamedTuple):
 
 
 @dataclass(kw_only=True, eq=False)
-class Agent:
+class Agent(plots.Plotted):
     """What all agents share. `ValueFunction` describes the arguments that it has too.
 
     Episode k uses the step size `step_size / (1 + k / step_halving)`. "auto" depends on the model:
@@ -55,6 +64,7 @@ class Agent:
     discount: float = DISCOUNT
     trace_decay: Any = "auto"
     initial_value: Any = "auto"
+    screen_inputs: bool = True
     verbose: bool | None = None
     random_state: Any = None
 
@@ -67,6 +77,7 @@ class Agent:
         self._function: ValueFunction | None = None
         self._returns: list[float] = []
         self._was_rewarded = False
+        self._screening: Screening | None = None
         self._check_arguments()
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -96,30 +107,9 @@ class Agent:
         """
         return self.value_function_.value(self._spaces.state(observation))
 
-    @documented
-    def plot_learning_curve(self, ax: Any = None, window: int = 20) -> Any:
-        """Each episode's return, and their mean over `window` episodes. Returns the axes.
-
-        Parameters
-        ----------
-        {ax}
-        window : int, default=20
-            The episodes in the running mean.
-        """
-        return plots.learning_curve(self.returns_, arguments.whole("window", window), ax)
-
-    @documented
-    def plot_value(self, ax: Any = None, **view: Any) -> Any:
-        """The best action's value, with the borders between the experts.
-
-        Parameters
-        ----------
-        {ax}
-        **view : dict
-            `inputs`, the one or two positions in the state that vary; `at`, the state at which the
-            others stay; and the axes' `labels`.
-        """
-        return plots.value_surface(self.value_function_, ax, **view)
+    @property
+    def _surface(self) -> plots.Surface:
+        return self.value_function_
 
     @documented
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -137,6 +127,7 @@ class Agent:
             "spaces": self._spaces,
             "returns": self.returns_,
             "was_rewarded": self._was_rewarded,
+            "screening": self._screening and self._screening.to_record(),
             "rng": self._rng.bit_generator.state,
         }
         kind = next(c for c in type(self).__mro__ if c.__module__ == __name__)
@@ -149,12 +140,14 @@ class Agent:
         self._function = ValueFunction._from_record(record["function"])
         self._spaces, self._was_rewarded = Spaces(*record["spaces"]), record["was_rewarded"]
         self._returns = record["returns"].tolist()
+        self._screening = record.get("screening") and Screening(*record["screening"])
         self._rng = np.random.default_rng()
         self._rng.bit_generator.state = record["rng"]
         return self
 
     def _check_arguments(self) -> None:
         checks.share("discount", self.discount)
+        arguments.flag("screen_inputs", self.screen_inputs)
         for name in ("step_size", "trace_decay"):
             if not arguments.is_auto(getattr(self, name)):
                 checks.share(name, getattr(self, name))
@@ -180,6 +173,9 @@ class Agent:
                 initial_value=0 if arguments.is_auto(self.initial_value) else self.initial_value,
                 random_state=self._rng,
             )
+            has_gates = spaces.shape is not None and self._function.tree.n_edges
+            if self.screen_inputs and has_gates and 1 < spaces.n_inputs <= MAX_INPUTS:
+                self._screening = Screening(np.zeros(spaces.n_inputs, bool))
         elif spaces != self._spaces:
             raise ValueError(f"The agent learned with {self._spaces}, but env has {spaces}.")
 
@@ -197,6 +193,10 @@ class Agent:
                 report(episode / episodes)
                 function.step_size = size / (1 + len(self._returns) / (halving or np.inf))
                 self._returns.append(self._episode(env, max_steps, override))
+                if screening := self._screening:
+                    if (used := screening.test()) is not None:
+                        function._focus(used, screening.states)
+                    self._screening = None if screening.in_use.all() else screening
         return self.returns_[first:]
 
     def _schedule(self) -> Schedule:
@@ -216,10 +216,11 @@ class Agent:
 
         observation, info = env.reset(seed=int(self._rng.integers(2**31)))
         action, options = choice(observation, info)
-        best = function.begin(spaces.state(observation), **options)
+        best = function.begin(state := spaces.state(observation), **options)
         for n_steps in range(1, max_steps + 1):
-            action = (best if action is None else action) + spaces.first_action
-            observation, reward, terminated, truncated, info = env.step(action)
+            taken = best if action is None else action
+            before = self._screening and np.array(state)  # An environment may reuse its array.
+            observation, reward, terminated, truncated, info = env.step(taken + spaces.first_action)
             # A truncated episode would have gone on, so its last state still needs an action.
             action, options = (None, {}) if terminated else choice(observation, info)
             state = spaces.state(observation)
@@ -227,6 +228,8 @@ class Agent:
                 reward, state, terminated=terminated, off_policy=self._off_policy, **options
             )
             total += float(reward)
+            if self._screening:
+                self._screening.add(before, taken, float(reward), state, terminated)
             if reward and not self._was_rewarded:
                 self._was_rewarded = True
                 self._on_first_reward(float(reward), n_steps, terminated)

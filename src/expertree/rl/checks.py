@@ -55,14 +55,27 @@ def finite(name: str, values: Any) -> np.ndarray:
 
 def action_mask(mask: Any, n_actions: int) -> np.ndarray:
     """Which actions are allowed, as booleans."""
-    array = np.asarray(mask)
-    if array.shape != (n_actions,) or not set(array.tolist()) <= {0, 1}:
-        raise ValueError(
-            f"The action mask must hold a 0 or 1 for each of {n_actions} actions, not {mask!r:.80}."
-        )
+    [array] = action_masks(mask, 1, n_actions)
     if not array.any():
         raise ValueError("The action mask allows no action.")
-    return array.astype(bool)
+    return array
+
+
+def action_masks(masks: Any, n_rows: int, n_actions: int) -> np.ndarray:
+    """The same for rows (n_rows, n_actions), of which some may allow nothing. None allows all."""
+    if masks is None:
+        return np.ones((n_rows, n_actions), bool)
+    array = np.asarray(masks)
+    if (
+        array.size != n_rows * n_actions
+        or array.shape[-1:] != (n_actions,)
+        or ((array != 0) & (array != 1)).any()
+    ):
+        raise ValueError(
+            f"The action mask must hold a 0 or 1 for each of {n_actions} actions, "
+            f"not {masks!r:.80}."
+        )
+    return array.reshape(n_rows, n_actions) != 0
 
 
 def target_rows(targets: Any, actions: Any, n_rows: int, n_actions: int | None) -> np.ndarray:

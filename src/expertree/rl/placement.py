@@ -1,5 +1,7 @@
 """A value function's start: gates that share the box of scaled states out among the experts."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from expertree.core.initialize import random_network
@@ -48,6 +50,20 @@ def place(
     beta = sharpness[:, None] / spacing[1:]
     gates = Dense(beta * centre[1:], -0.5 * beta * (centre[1:] ** 2).sum(axis=1, keepdims=True))
     return Params((*hidden, last), (gates,)), geometry
+
+
+def place_along(
+    layout: ValueLayout, is_given: np.ndarray, used: np.ndarray, rng: np.random.Generator
+) -> tuple[Params, Geometry]:
+    """The same over the `used` inputs alone. The others get no weight, and will not learn any."""
+    narrow = replace(layout, widths=(int(used.sum()), *layout.widths[1:]))
+    params, (centre, stiffness, _) = place(narrow, is_given, rng)
+    spread = np.eye(len(used))[used]
+    experts, gates = (
+        (network[0]._replace(weight=network[0].weight @ spread), *network[1:])
+        for network in params[:2]
+    )
+    return Params(experts, gates), Geometry(centre @ spread, stiffness * used, is_given)
 
 
 def _nested_centres(tree: Tree, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -1,14 +1,70 @@
 """Plots of what an agent has learned."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from expertree import arguments
+from expertree.docstrings import documented
 from expertree.rl import checks
-from expertree.rl.value import ValueFunction
 
 GRID = 200
+
+
+class Surface(Protocol):
+    """A value function, as a plot reads it."""
+
+    @property
+    def discrete(self) -> bool: ...
+
+    @property
+    def n_inputs(self) -> int: ...
+
+    @property
+    def bounds(self) -> np.ndarray: ...
+
+    def value(self, states: Any) -> Any: ...
+
+    def gate_proba(self, states: Any) -> np.ndarray: ...
+
+
+class Plotted(ABC):
+    """The plots that every agent has."""
+
+    @property
+    @abstractmethod
+    def returns_(self) -> np.ndarray: ...
+
+    @property
+    @abstractmethod
+    def _surface(self) -> Surface: ...
+
+    @documented
+    def plot_learning_curve(self, ax: Any = None, window: int = 20) -> Any:
+        """Each episode's return, and their mean over `window` episodes. Returns the axes.
+
+        Parameters
+        ----------
+        {ax}
+        window : int, default=20
+            The episodes in the running mean.
+        """
+        return learning_curve(self.returns_, arguments.whole("window", window), ax)
+
+    @documented
+    def plot_value(self, ax: Any = None, **view: Any) -> Any:
+        """The best action's value, with the borders between the experts.
+
+        Parameters
+        ----------
+        {ax}
+        **view : dict
+            `inputs`, the one or two positions in the state that vary; `at`, the state at which the
+            others stay; and the axes' `labels`.
+        """
+        return value_surface(self._surface, ax, **view)
 
 
 def learning_curve(returns: np.ndarray, window: int = 20, ax: Any = None) -> Any:
@@ -26,7 +82,7 @@ def learning_curve(returns: np.ndarray, window: int = 20, ax: Any = None) -> Any
 
 
 def value_surface(
-    function: ValueFunction,
+    function: Surface,
     ax: Any = None,
     *,
     inputs: Sequence[int] | None = None,
@@ -80,7 +136,7 @@ def value_surface(
     return ax
 
 
-def _best_value(function: ValueFunction, states: np.ndarray) -> np.ndarray:
+def _best_value(function: Surface, states: np.ndarray) -> np.ndarray:
     return function.value(states).reshape(len(states), -1).max(axis=1)
 
 

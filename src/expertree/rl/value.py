@@ -21,7 +21,7 @@ from expertree.engine.threads import row_blocks
 from expertree.limits import check_limit
 from expertree.rl import checks
 from expertree.rl.fitting import fit_values
-from expertree.rl.placement import place
+from expertree.rl.placement import place, place_along
 from expertree.rl.stepper import Rule, Stepper
 from expertree.solvers.td import traces
 from expertree.solvers.td.traces import Geometry, StepInputs, TraceScalars, TraceState, ValueLayout
@@ -329,6 +329,21 @@ class ValueFunction:
         """
         archive.write(path, "ValueFunction", {"state": VALUE.write(self._to_record())})
 
+    def _focus(self, used: np.ndarray, states: np.ndarray) -> None:
+        """Share out the experts anew, along the `used` inputs, and keep the values at `states`."""
+        anywhere = self._rng.uniform(self.bounds[0], self.bounds[1], states.shape)
+        states = np.concatenate([np.clip(states, *self.bounds), anywhere])
+        values, (*_, box, scalars) = self.value(states), self._stepper.memory
+        params, geometry = place_along(
+            self._layout, self._stepper.geometry.is_given, used, self._rng
+        )
+        inputs = traces.scaled(self._layout, box, states.T).T * used
+        rows = Rows(inputs, Response(values.reshape(len(states), -1)))
+        weights = flatten(fit_values(self._layout.model, params, rows, 500, False, self._rng))
+        memory = TraceState(weights, 0 * weights, 0 * weights, box, scalars)
+        self._stepper = Stepper(self._layout, geometry, memory)
+        self.reset_trace()
+
     def _to_record(self) -> dict[str, Any]:
         names = "n_inputs n_actions discrete tree expert_layers activation"
         names += " step_size gate_step hidden_step discount trace_decay"
@@ -350,7 +365,10 @@ class ValueFunction:
             Geometry(*record["frame"]),
             TraceState._make([*arrays, TraceScalars(*scalars)]),
         )
-        _check_like(geometry, self._stepper.geometry)
+        fresh = self._stepper.geometry
+        if np.shape(geometry.stiffness)[1:] != (1,):  # It has one for each input.
+            fresh = fresh._replace(stiffness=fresh.centre)
+        _check_like(geometry, fresh)
         _check_like(memory, self._stepper.memory)
         self._stepper = Stepper(self._layout, geometry, memory)
         n_updates, self._has_trace, self._awaits_reward = record["progress"]
@@ -378,7 +396,7 @@ class ValueFunction:
             state = checks.finite("observation", state).ravel()
             if len(state) != self.n_inputs:
                 raise self._wrong_shape(state.shape)
-        answer = self._stepper.apply(rule, request, allowed, state)
+        answer = self._stepper.apply(rule, request._replace(n_seen=self.n_updates), allowed, state)
         if math.isnan(answer):  # Looking for the cause only now keeps good steps quick.
             checks.finite("observation", state)
             if checks.finite(name, request.reward).ndim:

@@ -22,6 +22,7 @@ from expertree.solvers.em.online import Stream
 from expertree.solvers.em.result import Criteria, LinearFit, SolverState
 from expertree.solvers.em.uncertainty import Covariance
 from expertree.solvers.sgd.fit import NeuralFit
+from expertree.solvers.td.network import ReturnNetwork
 from expertree.store.codecs import (
     ARRAY,
     FAMILY,
@@ -100,6 +101,16 @@ PARAMS = record(
     embedding=optional(record(Embedding, scale=FINITE, network=NETWORK, table=optional(FINITE))),
     bounds=optional(record(Bounds, floor=FINITE, cap=FINITE, ceiling=optional(FINITE))),
 )
+MEMBER = record(Member, architecture=ARCHITECTURE, params=PARAMS, weight=NUMBER)
+RETURN_NETWORK = record(
+    ReturnNetwork,
+    model=ARCHITECTURE,
+    params=PARAMS,
+    center=FINITE,
+    gain=FINITE,
+    level=NUMBER,
+    unit=NUMBER,
+)
 CALIBRATION = record(
     Calibration,
     contraction=NUMBER,
@@ -129,7 +140,7 @@ MODEL = record(
     target=TARGET,
     family=FAMILY,
     extras=VALUE,
-    trees=sequence(record(Member, architecture=ARCHITECTURE, params=PARAMS, weight=NUMBER)),
+    trees=sequence(MEMBER),
     calibration=CALIBRATION,
     uncertainty=optional(UNCERTAINTY),
     forecast=optional(FORECAST),

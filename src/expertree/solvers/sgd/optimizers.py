@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from expertree.core.arrays import Array, map_arrays, times_transpose
+from expertree.core.arrays import Array, map_arrays, namespace, times_transpose
 from expertree.core.layers import Dense, Network
 from expertree.core.mixture import Params
 
@@ -27,6 +27,7 @@ class Settings(NamedTuple):
     l2: float = 0.0
     weight_decay: float = 0.0
     average_span: float = 0.0  # The weights are averaged over this share of the steps so far.
+    input_lasso: float = 0.0  # An input's scale fades unless this share of its gradient is steady.
 
 
 Optimizer = Callable[[Array, Array, Settings], Any]
@@ -76,7 +77,7 @@ def tuned(rate: Array, step: Array, settings: Settings) -> Any:
     return optax.chain(
         optax.clip_by_global_norm(1.0),
         optax.partition({"muon": muon, "adam": adam}, choose),
-        optax.stateless(partial(_with_decay, settings.weight_decay)),
+        optax.stateless(partial(_with_decay, settings)),
         optax.scale_by_learning_rate(rate),
     )
 
@@ -99,7 +100,7 @@ def orthogonalized(M: Array) -> Array:
     return X * ((X * X).mean(axis=(1, 2), keepdims=True) + 1e-20) ** -0.5
 
 
-def _with_decay(decay: float, updates: Params, params: Params) -> Params:
+def _with_decay(settings: Settings, updates: Params, params: Params) -> Params:
     """The networks' weights and the labels' vectors decay, and the inputs' scales move faster."""
 
     def decayed(steps: Network, network: Network) -> Network:
@@ -108,9 +109,11 @@ def _with_decay(decay: float, updates: Params, params: Params) -> Params:
             for step, layer in zip(steps, network, strict=True)
         )
 
-    embedding = updates.embedding
+    decay, embedding = settings.weight_decay, updates.embedding
     if embedding is not None and params.embedding is not None:
-        embedding = embedding._replace(scale=SCALE_RATE * embedding.scale)
+        scale = params.embedding.scale
+        shrunk = embedding.scale + settings.input_lasso * namespace(scale).sign(scale)
+        embedding = embedding._replace(scale=SCALE_RATE * shrunk)
         if embedding.table is not None and params.embedding.table is not None:
             embedding = embedding._replace(table=embedding.table + decay * params.embedding.table)
     experts, gates = decayed(updates.experts, params.experts), decayed(updates.gates, params.gates)

@@ -19,6 +19,9 @@ from expertree.core.objectives import output_signal
 REACH = 3.0
 """Scaled states are clipped to ± this, so that linear experts do not extrapolate without end."""
 
+WILD_GROWTH = 10.0
+"""A wild state widens the box by this over the updates so far, so only many of them can move it."""
+
 
 @dataclass(frozen=True)
 class ValueLayout:
@@ -59,7 +62,7 @@ class Geometry(NamedTuple):
     """Where the K experts and then the E edges sit, and which limits of the state are given."""
 
     centre: Array  # (K + E, n)
-    stiffness: Array  # (K + E, 1): the weight in P of slopes about the centre, against the level.
+    stiffness: Array  # (K + E, 1 or n): the weight in P of slopes about the centre.
     is_given: Array  # (2, n)
 
 
@@ -92,6 +95,7 @@ class StepInputs(NamedTuple):
     draw: Array = 0.0  # Uniform on [0, 1), to choose among equally good actions.
     follows: Array = 0.0  # 1 if the last state awaits a target.
     off_policy: Array = 0.0  # 1 to bootstrap from the best action, as Q(λ) does.
+    n_seen: Array = 0.0  # The updates so far.
 
 
 def scaled(layout: ValueLayout, box: Array, states: Array) -> Array:
@@ -147,7 +151,7 @@ def update(
 
     Returns the new memory and the error, which is not finite unless the weights are.
     """
-    memory, seen = _visit(layout, geometry, memory, state)
+    memory, seen = _visit(layout, geometry, memory, state, request.n_seen)
     memory = _extend(layout, geometry, memory, request, seen, 0 * memory.weights)
     error = request.reward - memory.scalars.value
     memory = _correct(memory, request.reward, 1.0)
@@ -167,7 +171,7 @@ def step(
     Returns the new memory and the action. The drift is not finite unless the weights are.
     """
     xp = namespace(state)
-    memory, seen = _visit(layout, geometry, memory, state)
+    memory, seen = _visit(layout, geometry, memory, state, request.n_seen)
     values = seen.values[:, 0]
     best = xp.where(allowed > 0, values, -xp.inf).max()
     is_best = (allowed > 0) & (values == best)
@@ -183,9 +187,15 @@ def step(
 
 
 def _visit(
-    layout: ValueLayout, geometry: Geometry, memory: TraceState, state: Array
+    layout: ValueLayout, geometry: Geometry, memory: TraceState, state: Array, n_seen: Array
 ) -> tuple[TraceState, Evaluation]:
-    memory = memory._replace(box=widened(geometry, memory.box, state, state))
+    """The box grows to hold the state, but only a little for one over a whole width outside it."""
+    xp, (low, high) = namespace(state), memory.box
+    width = xp.where(high > low, high - low, xp.inf)
+    is_wild = (state < low - width) | (state > high + width)
+    room = WILD_GROWTH / (1 + n_seen) * width
+    held = xp.where(is_wild, xp.clip(state, low - room, high + room), state)
+    memory = memory._replace(box=widened(geometry, memory.box, held, held))
     return memory, evaluate(layout, memory, state[:, None])
 
 
@@ -227,7 +237,9 @@ def _in_metric(
 ) -> Params:
     """P g. Gates and hidden layers have gradients in the units of the values, which P undoes."""
     xp, K = namespace(scale), layout.model.tree.n_leaves
-    unit = xp.where(scale > 0, scale, xp.inf)
+    # The square of the unit may not be a float, so its power of two is applied in two halves.
+    digits, exponent = xp.frexp(xp.where(scale > 0, scale, xp.inf))
+    power = xp.ldexp(1.0, -exponent)
 
     def about(layer: Dense, centre: Array, stiffness: Array) -> Dense:
         """The gradient for a layer written as W (x − centre) + b, mapped back to W x + b."""
@@ -237,7 +249,7 @@ def _in_metric(
         return Dense(slope, layer.bias - (slope * centre).sum(axis=-1, keepdims=True))
 
     def weighted(layers: Any, weight: Array) -> Any:
-        return map_arrays(lambda array: array * (weight / unit / unit), layers)
+        return map_arrays(lambda array: array * power * (weight / digits / digits * power), layers)
 
     first, *others = gradient.experts
     *hidden, last = about(first, geometry.centre[:K, None], geometry.stiffness[:K, None]), *others
