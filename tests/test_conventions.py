@@ -14,7 +14,10 @@ MINI_BATCHES = "a repeated row changes the batches and the held-out rows, and a 
 def expected_failures(estimator):
     if isinstance(estimator, MLPClassifier | MLPRegressor):
         return {}
-    return {"check_sample_weight_equivalence_on_dense_data": MINI_BATCHES}
+    return {
+        f"check_sample_weight_equivalence_on_{kind}_data": MINI_BATCHES
+        for kind in ("dense", "sparse")
+    }
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

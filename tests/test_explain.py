@@ -1,6 +1,5 @@
 """Explanations recover what was planted in the data, and their figures mean what they say."""
 
-import copy
 import datetime as dt
 import re
 from dataclasses import replace
@@ -159,23 +158,62 @@ def test_a_step_that_an_expert_learns_by_itself_makes_regimes_but_a_slope_does_n
     assert [group.rule for group in regimes.groups] == expected
 
 
-def test_a_large_difference_between_labels_makes_regimes_in_a_network():
-    target = 40 * (X["site"] == "north").cast(float) + X["hours"]
-    model = NeuralHMERegressor(1, expert_layers=(8,), n_members=1, max_epochs=150, **TINY)
-    regimes = model.set_params(random_state=0).fit(X, target).explain(X).regimes
-    assert [group.rule for group in regimes.groups][:1] == ["site is north"]
-    assert regimes.columns == ("site",)
+@pytest.mark.parametrize(
+    ("turns", "expected"), [(1, ["site is north", "site in {east, west}"]), (0, [])]
+)
+def test_a_label_with_its_own_bend_makes_regimes_but_one_with_its_own_level_does_not(
+    turns, expected
+):
+    is_north = (X["site"] == "north").to_numpy()
+    target = 40 * is_north + np.where(turns * is_north, -X["heat"], X["heat"] + 6 * X["hours"])
+    model = HMERegressor(2, gate_features=["site"]).fit(X, target + y % 1, assignment=is_north)
+    assert [group.rule for group in model.explain(X).regimes.groups] == expected
 
 
-@pytest.mark.parametrize(("wider", "expected"), [(1, ("x0",)), (8, ("x0", "x1"))])
-def test_the_pieces_of_a_gentle_curve_are_one_regime_unless_their_spreads_differ(wider, expected):
+@pytest.mark.parametrize("surface", [lambda a, b: a * b, lambda a, b: a * a + b])
+def test_the_pieces_that_experts_make_of_a_smooth_surface_are_no_regimes(surface):
     rng = np.random.default_rng(0)
-    table = rng.uniform(-1, 1, (900, 2))
-    part = np.where(table[:, 0] > 0, 2, table[:, 1] > 0)
-    means = np.choose(part, [20 * table[:, 1], 28 * table[:, 1], 24 * table[:, 1] + 8])
-    target = means + 0.1 * rng.normal(size=900) * np.where(part == 1, wider, 1)
-    model = HMERegressor(3, expert_features=[1]).fit(table, target, assignment=part)
-    assert set(model.explain(table).regimes.columns) == set(expected)
+    table = rng.uniform(-1, 1, (600, 2))
+    target = surface(*table.T) + 0.05 * rng.normal(size=600)
+    e = HMERegressor(4, n_init=2, random_state=0).fit(table, target).explain(table)
+    assert e.regimes.groups == ()
+    assert not e.regimes.assign(table).any()
+    assert "smooth" in e.regimes.headline
+    assert "\nEffects\n" in str(e)
+
+
+def test_effects_are_the_mean_predictions_at_a_columns_deciles():
+    model = HMERegressor(1).fit(
+        X, 4 * X["hours"] + 9 * (X["site"] == "west").cast(float) + y % 0.01
+    )
+    hours, site = model.explain(X).effects
+    assert np.diff(hours.predicted[:, 0]) == pytest.approx(
+        4 * np.diff(np.quantile(X["hours"], [0.1, 0.5, 0.9])), abs=0.2
+    )
+    assert site.cells[1] == "west"
+    assert np.diff(site.predicted[:, 0]) == pytest.approx([9], abs=0.01)
+
+
+def test_regimes_are_assigned_to_new_rows_by_their_rules_gaps_included(linear):
+    regimes, (new, _) = linear.explain(X).regimes, plants(50, seed=1)
+    assert regimes.stability > 0.95
+    assert regimes.assign(new).tolist() == (new["heat"] > 60).cast(int).to_list()
+    assert regimes.assign({"heat": None, "hours": 1, "site": "unheard of"}).tolist() == [0]
+    slopes = [group.equations[0].terms["hours"] for group in regimes.groups]
+    assert slopes == pytest.approx([2, -3], abs=0.5)
+
+
+def test_regimes_on_which_the_members_disagree_are_not_claimed():
+    def stepping_at(threshold):
+        is_hot = (X["heat"] > threshold).to_numpy()
+        return HMERegressor(2).fit(X, 50 * is_hot + y % 1, assignment=is_hot)
+
+    model, other = stepping_at(40), stepping_at(60)
+    trees = tuple(one.model_.trees[0]._replace(weight=0.5) for one in (model, other))
+    model._keep(replace(model._fitted, model=replace(model.model_, trees=trees, uncertainty=None)))
+    regimes = model.explain(X).regimes
+    assert regimes.groups == ()
+    assert regimes.stability < 0.8
 
 
 def test_conditions_on_one_column_are_joined_wherever_they_were_found():
@@ -183,14 +221,6 @@ def test_conditions_on_one_column_are_joined_wherever_they_were_found():
     first, second = (rules.variables_of(schema.columns, values_of(schema, X), [0])[0] for _ in "ab")
     sides = first.sides_of_threshold(30)[1], second.sides_of_threshold(60)[0]
     assert str(rules.Leaf.of(sides, len(X))) == "30 < heat ≤ 60"
-
-
-def test_a_model_that_is_mostly_linear_says_so_before_it_names_regimes(ensemble):
-    tree, model = ensemble.model_.trees[0], copy.copy(ensemble)
-    plain = NeuralHMERegressor(1, expert_layers=(), n_members=1, max_epochs=1, **TINY).fit(X, y)
-    trees = tree._replace(weight=0.1), plain.model_.trees[0]._replace(weight=0.9)
-    model._keep(replace(model._fitted, model=replace(model.model_, trees=trees, uncertainty=None)))
-    assert "Regimes\n  The model is mostly linear: its trees have 10%" in str(model.explain(X))
 
 
 def test_a_difference_in_spread_alone_makes_regimes():

@@ -8,6 +8,7 @@ from numbers import Integral, Real
 from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 type Auto = Literal["auto"]
 type Path = str | os.PathLike[str]
@@ -48,6 +49,13 @@ def widths(name: str, value: object) -> tuple[int, ...]:
     """The sizes of hidden layers, from several numbers or from one."""
     layers = value if isinstance(value, Iterable) else [value]
     return tuple(whole(f"Each size in {name}", width) for width in layers)
+
+
+def quantile_levels(levels: ArrayLike) -> np.ndarray:
+    wanted = np.asarray(levels, dtype=float)
+    if wanted.ndim > 1 or not wanted.size or not ((wanted > 0) & (wanted < 1)).all():
+        raise ValueError(f"Quantile levels must lie between 0 and 1, not {levels!r}.")
+    return wanted.ravel()
 
 
 def is_auto(value: object) -> bool:

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from expertree.arguments import Seed
+from expertree.arguments import Seed, quantile_levels
 from expertree.core import summaries
 from expertree.core.arrays import map_arrays
 from expertree.core.ensemble import Components
@@ -104,13 +104,8 @@ class Distribution(_Mixtures):
         dict of ndarray of shape (n_rows, n_components)
             In the user's units, with a last axis of targets if there are several.
         """
-        (log_weight, z, s, _), target = self._mixture, self._target
-        found = {"weight": np.exp(log_weight.T, dtype=float)}
-        for (name, _, unit), values in self._family.parameters(z, s):
-            values = np.broadcast_to(values, z.shape).transpose(2, 0, 1).astype(float)
-            values = values * (target.spread if unit else 1) + target.center * (unit == "location")
-            found[name] = target.shaped(values)
-        return found
+        found = self._target.parameters(self._family, self._mixture)
+        return {"weight": np.exp(self._mixture.log_weight.T, dtype=float), **found}
 
     def mean(self) -> np.ndarray:
         """The expected value."""
@@ -190,15 +185,9 @@ class Distribution(_Mixtures):
         -------
         ndarray of shape (n_rows,) or (n_rows, n_levels)
         """
-        wanted = np.asarray(levels, dtype=float)
-        if wanted.ndim > 1 or not wanted.size or not ((wanted > 0) & (wanted < 1)).all():
-            raise ValueError(f"Quantile levels must lie between 0 and 1, not {levels!r}.")
-        found = self._each_row(
-            lambda family, mixture: np.stack(
-                [summaries.quantile(family, mixture, p) for p in wanted.flat]
-            )
-        )
-        return self._target.decode(found if wanted.ndim else found[:, 0])
+        wanted = quantile_levels(levels)
+        found = self._each_row(partial(summaries.quantiles, levels=wanted))
+        return self._target.decode(found if np.ndim(levels) else found[:, 0])
 
     def interval(self, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """The ends of the central interval that holds `coverage` of the probability.
@@ -224,11 +213,7 @@ class Distribution(_Mixtures):
         {draws}
         """
         rng = np.random.default_rng(random_state)
-        chosen = _draw(np.exp(self._mixture.log_weight, dtype=float), n_samples, rng)
-        row = np.arange(len(self))[:, None]
-        z, s = map_arrays(lambda a: a[chosen, :, row].mT.astype(float), self._mixture[1:3])
-        family = self._family.given(map_arrays(lambda a: a.T[:, :, None], self._mixture.known))
-        return self._target.decode(family.sample(z, s, rng).mT)
+        return self._target.decode(summaries.sample(self._family, self._mixture, n_samples, rng))
 
     def _encode(self, y: ArrayLike) -> np.ndarray:
         q = len(self._target.names)
@@ -266,13 +251,4 @@ class ClassDistribution(_Mixtures):
         {draws}
         """
         rng = np.random.default_rng(random_state)
-        return self._target.classes[_draw(self.mean().T, n_samples, rng)]
-
-
-def _draw(probability: np.ndarray, n_samples: int, rng: np.random.Generator) -> np.ndarray:
-    """Positions (m, n_samples), drawn by each column of `probability` (C, m)."""
-    uniform = rng.random((probability.shape[1], n_samples))
-    chosen = np.zeros(uniform.shape, int)
-    for passed in probability.cumsum(axis=0)[:-1]:
-        chosen += uniform >= passed[:, None]
-    return chosen
+        return self._target.classes[summaries.drawn_positions(self.mean().T, n_samples, rng)]

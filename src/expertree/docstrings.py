@@ -5,9 +5,9 @@ import textwrap
 
 _SHARED = """
 [X]
-X : array-like, data frame, Parquet path, lazy frame or Dask collection
+X : array-like, sparse matrix, data frame, dict, Parquet path, lazy frame or Dask collection
     The rows. Columns may hold numbers, text, booleans, dates and gaps, and a frame's are matched
-    by name.
+    by name. A dict holds the cells of one row, or whole columns.
 [y]
 y : array-like of shape (n_rows,) or (n_rows, n_targets), or column name(s)
     The targets.
@@ -103,6 +103,8 @@ trace_decay : float or "auto", default="auto"
 initial_value : float or "auto", default="auto"
     "auto" is 0. If their first nonzero reward is positive, Sarsa and Q then raise all values to
     what rewards at that rate would add up to, so that untried actions look good.
+screen_inputs : bool, default=True
+    Whether the tree sets aside inputs that bear on nothing, for as long as they seem not to.
 verbose : bool, default=None
     Whether to show a progress bar. None shows one for a long run at a terminal.
 [exploration]

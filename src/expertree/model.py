@@ -86,7 +86,7 @@ class Model:
                 forecast.column,
                 namespace(values).minimum(values[forecast.column], forecast.last),
             )
-        features = self.encoder.transform(values.T, trend).T
+        features = self.encoder.encode(values, trend)
         mixture = pooled_components(self.trees, columns._replace(X=features), of_tree)
         mixture, variance = calibrated(mixture, self.calibration), 0.0
         if forecast:
@@ -106,20 +106,22 @@ class Model:
 
     def mean(self, rows: Rows, compute: Compute) -> np.ndarray:
         """Each row's mean in the user's units, or its class probabilities."""
+        return self.target.decode(in_blocks(self.mean_of, self.trees, rows, compute).T)
+
+    def mean_of(self, columns: Batch, of_tree: TreeFunction) -> Array:
+        """The same for one block (q, m), in the model's units."""
         is_widened = self.family.point_masses != (None, None)  # Else widening keeps the mean.
         family = self.predictive_family if is_widened else self.family
-
-        def of_block(columns: Batch, of_tree: TreeFunction) -> np.ndarray:
-            return summaries.mean(family, self.components(columns, of_tree, is_widened))
-
-        return self.target.decode(in_blocks(of_block, self.trees, rows, compute).T)
+        return summaries.mean(family, self.components(columns, of_tree, is_widened))
 
     def distribution(self, rows: Rows, compute: Compute) -> Distribution | ClassDistribution:
+        return self.distribution_of(self.mixtures(rows, compute), compute)
+
+    def distribution_of(
+        self, mixture: Components, compute: Compute
+    ) -> Distribution | ClassDistribution:
         kind = ClassDistribution if isinstance(self.target, ClassTarget) else Distribution
-        mixture, sizes = (
-            self.mixtures(rows, compute),
-            [t.architecture.tree.n_leaves for t in self.trees],
-        )
+        sizes = [tree.architecture.tree.n_leaves for tree in self.trees]
         return kind(self.predictive_family, mixture, self.target, sizes, compute.n_jobs)
 
     def posterior(self, rows: Rows, compute: Compute) -> np.ndarray:
@@ -209,7 +211,14 @@ class Model:
         counted = slice(None) if weight is None or weight.all() else weight > 0
         checked = response if strict else response._replace(value=None)
         self.family.check_response(map_arrays(lambda array: array[counted].T, checked))
-        return Rows(X, response, weight, self._offset(extras), extras.get("groups"))
+        span = np.ptp(extras["offset"]) if "offset" in extras else 0
+        if self.family.link is LOG and span > WIDEST_LOG_OFFSET:
+            raise ValueError(
+                f"offset runs from {extras['offset'].min():g} to {extras['offset'].max():g}, but "
+                "it is added to the log of the mean. If it is an amount of time or of units, give "
+                "it as exposure."
+            )
+        return Rows(X, response, weight, self.offset_of(extras), extras.get("groups"))
 
     def all_rows(self, dataset: Dataset, strict: bool = True) -> Rows:
         return concatenate(list(dataset.map(partial(self.rows, strict=strict))))
@@ -250,16 +259,11 @@ class Model:
         z, s = self.family.predictive_scores(z, s, variance + 0 * z, known.dof)
         return mixture._replace(z=z, s=s)
 
-    def _offset(self, extras: Mapping[str, np.ndarray]) -> np.ndarray | None:
+    def offset_of(self, extras: Mapping[str, Array]) -> Array | None:
         """An exposure multiplies the mean, so under a log link it is an offset of its log."""
-        offset, has_log_link = extras.get("offset"), self.family.link is LOG
-        if offset is not None and has_log_link and np.ptp(offset) > WIDEST_LOG_OFFSET:
-            raise ValueError(
-                f"offset runs from {offset.min():g} to {offset.max():g}, but it is added to the "
-                "log of the mean. If it is an amount of time or of units, give it as exposure."
-            )
+        offset = extras.get("offset")
         if "exposure" in extras:
-            if not has_log_link:
+            if self.family.link is not LOG:
                 raise ValueError(
                     "exposure multiplies the mean, so it needs a family with a log link, such as "
                     f"'poisson' or 'gamma', and not the {self.family.name} family."
@@ -272,4 +276,6 @@ def _has_column(X: Any, name: str) -> bool:
     """Where only reading X would tell, it is taken to have it."""
     if hasattr(type(X), "collect_schema"):
         return name in X.collect_schema()
+    if isinstance(X, Mapping):
+        return name in X
     return name in X.columns if hasattr(type(X), "columns") else np.ndim(X) == 0

@@ -12,6 +12,7 @@ from expertree.cli.evaluate import evaluate
 from expertree.cli.explain import explain
 from expertree.cli.fit import fit
 from expertree.cli.predict import predict
+from expertree.cli.serving import distill, export
 from expertree.cli.terminal import warn
 
 app = typer.Typer(
@@ -22,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for _command in (fit, predict, evaluate, explain):
+for _command in (fit, predict, evaluate, explain, distill, export):
     app.command()(_command)
 
 

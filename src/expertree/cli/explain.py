@@ -43,11 +43,14 @@ def explain(
     row: Annotated[
         list[int] | None, option("Explain this row, counted from 1. Repeatable.", "N", min=1)
     ] = None,
+    segments: Annotated[
+        Path | None, option("Write each subject's segment, for a model with groups.", "FILE")
+    ] = None,
     compare: Annotated[Compare | None, option(COMPARE_HELP)] = None,
     target: Target = None,
     weights: Weights = None,
     groups: Annotated[
-        str | None, option("A column whose rows are held out together.", "COL")
+        str | None, option("The column of subjects, if it has another name here.", "COL")
     ] = None,
     offset: Offset = None,
     exposure: Exposure = None,
@@ -55,16 +58,18 @@ def explain(
     reading: dict[str, Any],
 ) -> None:
     """Describe a model's regimes, rules and experts, or why a row got its prediction."""
-    from expertree.cli.rows import given, load_model
+    from expertree.cli.rows import given, load_model, memberships_of
     from expertree.estimators.comparison import comparison_of
 
-    check_outputs([model_file, data], [report])
-    if unused := ([] if report else given(compare=compare, groups=groups)):
+    check_outputs([model_file, data], [report, segments])
+    if unused := ([] if report else given(compare=compare)):
         raise ValueError(f"--{next(iter(unused))} is for --report.")
     roles = given(
         sample_weight=weights, groups=groups, offset=offset, exposure=exposure, trials=trials
     )
-    if data is None and (roles or given(row=row, compare=compare, target=target, **reading)):
+    if data is None and (
+        roles or given(row=row, segments=segments, compare=compare, target=target, **reading)
+    ):
         raise ValueError("Without DATA there are no rows, and only --report can be given.")
     model = load_model(model_file)
     whys: list[Any]
@@ -74,6 +79,12 @@ def explain(
         explanation, whys, rows = _on_file(model, data, target, roles, row or [], reading)
     if compare in ("refit", "unseen") and rows is not None and not rows.has_targets:
         raise ValueError(f"--compare needs the target, {', '.join(model.target_names_)}.")
+    if groups and not (report or explanation.segments):
+        raise ValueError("--groups is for --report, or for the segments of a linear model.")
+    if segments:
+        from expertree.io.writing import write_table
+
+        write_table([memberships_of(model, rows).table], segments)
     say("\n\n".join(map(str, whys or [explanation])))
     if report:
         comparison = None

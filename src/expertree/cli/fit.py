@@ -18,6 +18,7 @@ from expertree.cli.options import (
     Weights,
     option,
     reads_a_table,
+    tree_shape,
 )
 from expertree.cli.paths import check_outputs, unused
 from expertree.cli.terminal import say
@@ -130,7 +131,7 @@ def fit(
         )
 
     parameters = given(
-        tree=tree and _tree(tree),
+        tree=tree and tree_shape(tree),
         family=family,
         scale=scale and _value(scale),
         expert_features=columns(expert_feature),
@@ -158,15 +159,6 @@ def fit(
         scored, saved = training.train(estimator, rows, held_out, refit, formats, out)
     if report:
         report_on_fit(saved, scored, table, rows, held_out, report)
-
-
-def _tree(text: str) -> Any:
-    levels = text.lower().replace("×", "x").split("x")
-    if all(level.isdecimal() for level in levels):
-        return tuple(map(int, levels)) if len(levels) > 1 else int(text)
-    if text != "auto":
-        raise ValueError(f"--tree must be like 4, 2x3 or auto, not {text!r}.")
-    return text
 
 
 def _setting(text: str) -> tuple[str, Any]:

@@ -57,3 +57,12 @@ def reads_a_table(command: Callable[..., None]) -> Callable[..., None]:
     with_options.__signature__ = inspect.Signature(own + shared)  # type: ignore[attr-defined]
     with_options.__annotations__ = {p.name: p.annotation for p in own + shared}
     return with_options
+
+
+def tree_shape(text: str) -> Any:
+    levels = text.lower().replace("×", "x").split("x")
+    if all(level.isdecimal() for level in levels):
+        return tuple(map(int, levels)) if len(levels) > 1 else int(text)
+    if text != "auto":
+        raise ValueError(f"--tree must be like 4, 2x3 or auto, not {text!r}.")
+    return text

@@ -24,6 +24,10 @@ def predict(
         list[float] | None, option("Add the probability that y > C. Repeatable.", "C")
     ] = None,
     expert: Annotated[bool, typer.Option("--expert", help="Add the likeliest expert.")] = False,
+    history: Annotated[
+        str | None, option("Earlier rows with targets, which show each subject's segment.", "DATA")
+    ] = None,
+    groups: Annotated[str | None, option("The column of subjects, for --history.", "COL")] = None,
     keep: Annotated[
         list[str] | None, option("Copy an input column to the output. Repeatable.", "COL")
     ] = None,
@@ -38,11 +42,12 @@ def predict(
 ) -> None:
     """Write one row of predictions for each row of a table."""
     from expertree.cli.predictions import Request, predicted_blocks
-    from expertree.cli.rows import load_model, roles_for
+    from expertree.cli.rows import dataset_of, kinds_of, load_model, memberships_of, roles_for
+    from expertree.io.reading import read_table
     from expertree.io.writing import write_table
 
     out = None if str(out) == "-" else out
-    check_outputs([model_file, data], [out])
+    check_outputs([model_file, data, history], [out])
     model = load_model(model_file)
     request = Request(interval, quantile or [], above or [], expert, keep or [], keep_all)
     if hasattr(model, "classes_") and (request.needs_distribution or offset or exposure or trials):
@@ -51,4 +56,13 @@ def predict(
             "and --trials are for numbers."
         )
     roles = roles_for(model, offset=offset, exposure=exposure, trials=trials)
-    write_table(predicted_blocks(model, data, request, roles, reading), out)
+    if groups and not history:
+        raise ValueError("--groups is for --history.")
+    predictor = model
+    if history:
+        roles |= {"groups": name} if (name := groups or model.model_.extras.get("groups")) else {}
+        past = read_table(
+            history, model.target_names_, aside=kinds_of(roles), like=model, **reading
+        )
+        predictor = memberships_of(model, dataset_of(past, roles, model))
+    write_table(predicted_blocks(model, predictor, data, request, roles, reading), out)

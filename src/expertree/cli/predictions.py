@@ -37,9 +37,17 @@ class Request:
 
 
 def predicted_blocks(
-    model: Any, data: str, request: Request, roles: Roles, reading: Mapping[str, Any]
+    model: Any,
+    predictor: Any,
+    data: str,
+    request: Request,
+    roles: Roles,
+    reading: Mapping[str, Any],
 ) -> Iterator[pl.DataFrame]:
-    """The output, in the order of the input. Remarks on the input go to standard error."""
+    """The output, in the order of the input. Remarks on the input go to standard error.
+
+    The `predictor` is the model, or its subjects' memberships.
+    """
     options = FileOptions(**reading)
     wanted = [*model.feature_kinds_, *roles.values(), *request.keep]
     verbatim = request.keep_all or bool(request.keep)
@@ -56,15 +64,15 @@ def predicted_blocks(
             novelty.count(rows.whole())
             with warnings.catch_warnings():  # `novelty` counts those of all blocks.
                 warnings.filterwarnings("ignore", ".* had no gap in training")
-                columns = _columns(model, rows, request)
+                columns = _columns(model, predictor, rows, request)
             copies = {f"input {n}" if n in columns else n: cells.frame[n][block] for n in kept}
             yield pl.DataFrame(copies | columns)
     warn(*notes, *novelty.remarks())
 
 
-def _columns(model: Any, rows: Dataset, request: Request) -> dict[str, Any]:
+def _columns(model: Any, predictor: Any, rows: Dataset, request: Request) -> dict[str, Any]:
     if hasattr(model, "classes_"):
-        probability = model.predict_proba(rows)
+        probability = predictor.predict_proba(rows)
         labels = pl.Series(model.classes_.tolist())
         columns: dict[str, Any] = {"prediction": labels.gather(probability.argmax(axis=1))}
         for label, column in zip(model.classes_, probability.T, strict=True):
@@ -73,11 +81,11 @@ def _columns(model: Any, rows: Dataset, request: Request) -> dict[str, Any]:
         targets = model.target_names_
         columns = {
             name if len(targets) == 1 else f"{name}_{target}": column
-            for name, values in _summaries(model, rows, request)
+            for name, values in _summaries(predictor, rows, request)
             for target, column in zip(targets, values.reshape(len(rows), -1).T, strict=True)
         }
     if request.expert:
-        columns["expert"] = model.gate_proba(rows).argmax(axis=1) + 1
+        columns["expert"] = predictor.gate_proba(rows).argmax(axis=1) + 1
     return columns
 
 

@@ -67,3 +67,11 @@ def roles_for(model: Any, **columns: str | None) -> dict[str, str]:
 def check_targets(model: Any, targets: list[str] | None) -> None:
     if targets and len(targets) != len(model.target_names_):
         raise ValueError(f"The model has {counted(len(model.target_names_), 'target')}.")
+
+
+def memberships_of(model: Any, rows: Dataset | None) -> Any:
+    if not hasattr(model, "memberships") or "groups" not in model.model_.extras:
+        raise ValueError("Only a linear model that was fitted with --groups has segments.")
+    if rows is None or not rows.has_targets or "groups" not in rows.extras:
+        raise ValueError("Segments follow from rows with their target and their --groups column.")
+    return model.memberships(rows, None)

@@ -14,6 +14,12 @@ class Activation(NamedTuple):
     slope: Callable[[Array, Array], Array]
 
 
+def _silu(Z: Array) -> Array:
+    """Z sigmoid(Z), in the fewest passes over Z."""
+    half = 0.5 * Z
+    return half + half * namespace(Z).tanh(half)
+
+
 def _silu_slope(Z: Array, A: Array) -> Array:
     return A + sigmoid(Z) * (1 - A)
 
@@ -27,7 +33,7 @@ def _phase(Z: Array) -> Array:
 def _wave(Z: Array) -> Array:
     """A periodic cubic close to sin Z, and ten times faster: XLA's sine is not vectorised."""
     t = _phase(Z)
-    return (0.827 * 4 * math.pi) * t * (1 - 4 * t * t)
+    return t * (0.827 * 4 * math.pi - (0.827 * 16 * math.pi) * (t * t))
 
 
 ACTIVATIONS: dict[str, Activation] = {
@@ -35,7 +41,7 @@ ACTIVATIONS: dict[str, Activation] = {
     "sigmoid": Activation(sigmoid, lambda Z, A: A * (1 - A)),
     "tanh": Activation(lambda Z: namespace(Z).tanh(Z), lambda Z, A: 1 - A * A),
     "relu": Activation(lambda Z: namespace(Z).maximum(Z, 0), lambda Z, A: A > 0),
-    "silu": Activation(lambda Z: Z * sigmoid(Z), _silu_slope),
+    "silu": Activation(_silu, _silu_slope),
     "wave": Activation(_wave, lambda Z, A: 0.827 * (2 - 24 * _phase(Z) ** 2)),
 }
 """Activations by name. Add an entry to make a new name available to every estimator."""

@@ -136,9 +136,7 @@ def forward(
         z = z + batch.offset
 
     if not params.gates:
-        return Forward(
-            z, s, xp.zeros((1, z.shape[2]), z.dtype), None, experts, [], embedding, raw_s
-        )
+        return Forward(z, s, xp.zeros_like(z[:, 0]), None, experts, [], embedding, raw_s)
     gate_X = _select(X, _rows(model.gate_inputs, params, batch))
     gates = network_forward(params.gates, activation, gate_X)
     log_share, log_prior = gates_forward(model.tree, gates[-1].Z)

@@ -57,6 +57,28 @@ def sf(family: Family, mixture: Components, y: np.ndarray) -> np.ndarray:
     return np.minimum(blend(mixture.log_weight, component_marginals(family, mixture).sf(y)), 1)
 
 
+def sample(family: Family, mixture: Components, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Joint draws of y (m, count, q)."""
+    chosen = drawn_positions(np.exp(mixture.log_weight, dtype=float), count, rng)
+    row = np.arange(len(chosen))[:, None]
+    z, s = map_arrays(lambda a: a[chosen, :, row].mT.astype(float), mixture[1:3])
+    return family.given(map_arrays(lambda a: a.T[:, :, None], mixture.known)).sample(z, s, rng).mT
+
+
+def drawn_positions(probability: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Positions (m, count), drawn by each column of `probability` (C, m)."""
+    uniform = rng.random((probability.shape[1], count))
+    chosen = np.zeros(uniform.shape, int)
+    for passed in probability.cumsum(axis=0)[:-1]:
+        chosen += uniform >= passed[:, None]
+    return chosen
+
+
+def quantiles(family: Family, mixture: Components, levels: np.ndarray) -> np.ndarray:
+    """(levels, q, m)."""
+    return np.stack([quantile(family, mixture, level) for level in levels.tolist()])
+
+
 def quantile(family: Family, mixture: Components, level: float) -> np.ndarray:
     """The least y with F(y) ≥ level. It lies between the components' own quantiles."""
     own = component_marginals(family, mixture).ppf(level)

@@ -42,6 +42,8 @@ class Partition:
             given |= taken
         y, n_rows = given.pop("y"), len(table)
         values = {key: checked(key, value, n_rows) for key, value in given.items()}
+        if "groups" in given:  # Their keys would mean nothing to the user.
+            values["group_labels"] = np.asarray(given["groups"])
         if y is None:
             return Partition(table, None, values)
         return Partition(table, _targets(y, n_rows), values, column_names(y))

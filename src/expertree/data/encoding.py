@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
+from expertree.core.arrays import Array
 from expertree.data.profile import Profile
 from expertree.data.schema import UNSEEN, Column, Schema
 from expertree.data.support import weighted_moments
+from expertree.engine.threads import row_blocks
 from expertree.limits import check_limit
 
 Style = Literal["raw", "standard", "robust"]
@@ -20,6 +22,9 @@ Style = Literal["raw", "standard", "robust"]
 
 STRAIGHT_RANGE = 3.0
 """In the robust style, a feature grows only as a logarithm past this many standard deviations."""
+
+BLOCK_CELLS = 2**16
+"""The features that are computed at once, so that temporaries stay in the cache."""
 
 YEAR, WEEK, DAY = 365.2425, 7.0, 1.0
 WEEKDAYS = ["Thursday", "Friday", "Saturday", "Sunday", "Monday", "Tuesday", "Wednesday"]
@@ -45,20 +50,28 @@ class Feature:
         """Whether it rises with its column."""
         return self.rule in ("value", "rank") and self.period is None
 
-    def of(self, cells: np.ndarray) -> np.ndarray:
-        """The feature before scaling. It is NaN where the cell says nothing about it."""
+    def of(self, cells: Array, level: np.ndarray | None = None) -> Array:
+        """The feature before scaling. It is NaN where the cell says nothing about it.
+
+        With a `level` for each row of the cells, it is as many features with this rule.
+        """
+        own = self.level if level is None else level
         if self.period is not None:
             cells = cells % self.period
             if self.rule in ("sine", "cosine"):
                 wave = np.sin if self.rule == "sine" else np.cos
                 return wave(2 * np.pi / self.period * cells)
         if self.rule == "level":
-            return np.where(cells > UNSEEN, np.floor(cells) == self.level, np.nan)
+            return np.where(cells > UNSEEN, np.floor(cells) == own, np.nan)
         if self.rule == "code":
-            return self.level + np.where(cells > UNSEEN, cells + 1, 0)
+            return own + np.where(cells > UNSEEN, cells + 1, 0)
         if self.rule == "rank":
-            return np.interp(cells, self.knots[0], self.knots[1])
+            return np.interp(cells, *self._knots)
         return np.isnan(cells) if self.rule == "gap" else cells
+
+    @cached_property
+    def _knots(self) -> np.ndarray:
+        return np.array(self.knots)
 
 
 @dataclass(frozen=True)
@@ -115,31 +128,29 @@ class Encoder:
     def transform(
         self, values: np.ndarray, trend: tuple[int, np.ndarray] | None = None
     ) -> np.ndarray:
-        """The features (rows, features), in float64.
+        """`encode` for any number of rows: from (rows, columns) to (rows, features)."""
+        features = np.empty((len(self.features), len(values)))
+        for block in row_blocks(len(values), max(256, BLOCK_CELLS // len(features))):
+            own = trend and (trend[0], trend[1][block])
+            features[:, block] = self.encode(values[block].T.astype(float, copy=False), own)
+        return features.T
+
+    def encode(self, cells: Array, trend: tuple[int, Array] | None = None) -> Array:
+        """The features (features, m) of the columns' cells (columns, m).
 
         `trend` names a column, and other cells for those of its features that are no cycles.
         """
-        if self._is_columnwise and trend is None:
-            features = values - self.center
-        else:
-            features = np.empty((len(values), len(self.features)), order="F")
-            values = np.asfortranarray(values, float)
-            for j, feature in enumerate(self.features):
-                cells = values[:, feature.column]
-                if trend and feature.column == trend[0] and feature.is_trend:
-                    cells = trend[1]
-                features[:, j] = feature.of(cells)
-            features -= self.center
-        gaps = np.isnan(features)
-        if gaps.any():
-            np.copyto(features, self.fill - self.center, where=gaps)
-        features /= self.spread
-        if self.style == "robust":
-            far = np.abs(features) > STRAIGHT_RANGE
-            far[:, len(self.features) - len(self.codes) :] = False
-            excess = np.minimum(np.abs(features[far]) - STRAIGHT_RANGE, 1e3)
-            features[far] = np.copysign(STRAIGHT_RANGE + np.log1p(excess), features[far])
-        return features
+        parts = []
+        for first, columns, level, center, gain, fill in self._groups:
+            own = cells[columns]
+            if trend and first.is_trend:
+                own = np.where(columns[:, None] == trend[0], trend[1], own)
+            own = (first.of(own, level) - center) * gain
+            if first.rule not in ("code", "gap"):
+                own = np.where(np.isnan(own), fill, own)
+            is_open_ended = first.rule == "value" and self.style == "robust"
+            parts.append(_tamed(own) if is_open_ended else own)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)[self._places]
 
     def inputs_of(self, columns: Iterable[str | int] | str | int | None) -> tuple[int, ...] | None:
         """The positions of the features that come from the given columns. None stays None."""
@@ -163,6 +174,12 @@ class Encoder:
             if feature.rule == "value" and feature.period is None:
                 row[feature.column] = fill
         return row
+
+    def reordered(self, order: np.ndarray) -> Encoder:
+        """With the features at these positions."""
+        fill, center, spread = self.fill[order], self.center[order], self.spread[order]
+        features = tuple(self.features[j] for j in order)
+        return replace(self, features=features, fill=fill, center=center, spread=spread)
 
     def with_indicators(self, values: np.ndarray, n_levels: int) -> Encoder:
         """With each code replaced by indicators of its commonest levels in `values`."""
@@ -199,9 +216,41 @@ class Encoder:
         return np.isin(np.arange(len(self.low)), flagged) | np.isnan(self.low)
 
     @cached_property
-    def _is_columnwise(self) -> bool:
-        plain = [Feature("", j) for j in range(len(self.schema.columns))]
-        return [replace(feature, name="") for feature in self.features] == plain
+    def _groups(self) -> list[_Group]:
+        gain = 1 / self.spread
+        level = np.array([feature.level for feature in self.features], float)
+        numbers = np.stack([level, self.center, gain, (self.fill - self.center) * gain])[:, :, None]
+        columns = np.array([feature.column for feature in self.features])
+        return [_Group(self.features[j[0]], columns[j], *numbers[:, j]) for j in self._alike]
+
+    @cached_property
+    def _places(self) -> np.ndarray:
+        """Where each feature is among those of the groups."""
+        return np.argsort(np.concatenate(self._alike))
+
+    @cached_property
+    def _alike(self) -> list[list[int]]:
+        positions: dict[object, list[int]] = {}
+        for j, feature in enumerate(self.features):
+            positions.setdefault((feature.rule, feature.period, feature.knots), []).append(j)
+        return list(positions.values())
+
+
+class _Group(NamedTuple):
+    """Features that share the rule of the `first`, and so are computed together."""
+
+    first: Feature
+    columns: np.ndarray
+    level: np.ndarray  # This and the rest are (features, 1).
+    center: np.ndarray
+    gain: np.ndarray
+    fill: np.ndarray  # Already scaled.
+
+
+def _tamed(features: Array) -> Array:
+    straight = np.minimum(np.maximum(features, -STRAIGHT_RANGE), STRAIGHT_RANGE)
+    excess = features - straight
+    return straight + np.sign(excess) * np.log(1 + np.minimum(np.abs(excess), 1e3))
 
 
 def _n_labels(schema: Schema, codes: list[Feature]) -> int:

@@ -12,7 +12,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from expertree.data.tables import Table, cells_of, is_missing, labels_of
+from expertree.data.tables import Table, distinct_cells, is_missing, labels_of
 from expertree.printing import level_name, quoted
 
 Kind = Literal["number", "boolean", "category", "date", "time"]
@@ -42,6 +42,8 @@ class Column:
                 return cells
             cells = cells.astype("M8[us]" if cells.dtype.kind == "M" else cells.dtype).tolist()
         try:
+            if self.kind == "number" and len(cells) == 1 and type(cells[0]) in (float, int):
+                return np.array(cells, float)
             if self.kind in ("date", "time"):
                 memo = _Memo(_moment, read_moments(set(cells), self.kind))
             else:
@@ -54,7 +56,7 @@ class Column:
 
     def _code(self, cell: object) -> float:
         """A code such as "01" is also known as the number that a reader may have made of it."""
-        if (label := level_name(cell)) in self._codes:
+        if (label := cell if type(cell) is str else level_name(cell)) in self._codes:
             return self._codes[label]
         alike = self._codes_by_digits.get(label.lstrip("0"), []) if label.isdecimal() else []
         if len(alike) > 1:
@@ -97,8 +99,8 @@ class Schema:
             values = np.asarray(table, None if table.dtype.kind == "f" else float)  # type: ignore[union-attr]
         else:
             values = np.empty((table.shape[0], len(self.columns)), order="F")
-            for j, (column, position) in enumerate(zip(self.columns, positions, strict=True)):
-                values[:, j] = column.floats(cells_of(table, position).values)
+            for j, (cells, index) in enumerate(distinct_cells(table, positions)):
+                values[:, j] = self.columns[j].floats(cells)[index]
         refuse_infinity(values, self.names)
         return values
 

@@ -1,6 +1,7 @@
-"""Tables that are read a partition at a time: Parquet files, lazy frames and Dask collections."""
+"""Tables that are read a partition at a time: Parquet, lazy frames, Dask and sparse matrices."""
 
 import glob
+import math
 import os
 import shutil
 import tempfile
@@ -12,6 +13,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
+
+from expertree.engine.threads import row_blocks
 
 if TYPE_CHECKING:
     import polars as pl
@@ -61,6 +65,8 @@ def is_dask(value: object) -> bool:
 def is_partitioned(X: object) -> bool:
     if type(X) is np.ndarray:
         return False
+    if sparse.issparse(X):
+        return math.prod(np.shape(X)) > PARTITION_CELLS  # type: ignore[call-overload]
     is_lazy = type(X).__name__ == "LazyFrame" and type(X).__module__.startswith("polars")
     return isinstance(X, str | os.PathLike) or is_lazy or is_dask(X)
 
@@ -70,6 +76,11 @@ def partitions_of(X: Any) -> Partitions:
     if is_dask(X):
         pieces, lengths = dask_pieces(X)
         return Partitions([Source(_same, (piece,)) for piece in pieces], lengths)
+    if sparse.issparse(X):  # Each partition becomes dense in its turn.
+        X = sparse.csr_array(X)
+        blocks = row_blocks(X.shape[0], partition_rows(X.shape[1]))
+        sizes = [block.stop - block.start for block in blocks]
+        return Partitions([Source(X[block].toarray) for block in blocks], sizes)
     import polars as pl
 
     try:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
+from expertree.core.ensemble import Components
 from expertree.core.families import Bernoulli, Categorical, Family
 from expertree.data.schema import refuse_infinity
 from expertree.data.support import weighted_moments
@@ -57,13 +58,24 @@ class NumericTarget:
 
     def decode(self, values: np.ndarray, within_bounds: bool = True) -> np.ndarray:
         """From (..., q) in the model's units to the user's units and shape."""
-        decoded = values * self.spread + self.center
+        decoded = values.astype(float, copy=False) * self.spread + self.center
         # Compared before decoding, so that a value at a bound comes back as exactly that bound.
         for bound, is_beyond in ((self.low, np.less_equal), (self.high, np.greater_equal)):
             if bound is not None:
                 is_at = is_beyond if within_bounds else np.equal
-                decoded[is_at(values, (bound - self.center) / self.spread)] = bound
+                decoded = np.where(
+                    is_at(values, (bound - self.center) / self.spread), bound, decoded
+                )
         return self.shaped(decoded)
+
+    def parameters(self, family: Family, mixture: Components) -> dict[str, np.ndarray]:
+        """Each component's named parameters (rows, components, ...), in the user's units."""
+        found = {}
+        for (name, _, unit), values in family.parameters(mixture.z, mixture.s):
+            values = (values + np.zeros_like(mixture.z)).transpose(2, 0, 1).astype(float)
+            values = values * self.spread if unit else values
+            found[name] = self.shaped(values + self.center if unit == "location" else values)
+        return found
 
     def shaped(self, values: np.ndarray) -> np.ndarray:
         """Drop the last axis, of targets, if y had none."""
@@ -130,7 +142,7 @@ class ClassTarget:
 
     def decode(self, means: np.ndarray, within_bounds: bool = True) -> np.ndarray:
         """From the model's means (..., q) to probabilities (..., classes)."""
-        means = np.clip(means, 0, 1, dtype=float)
+        means = np.clip(means.astype(float), 0, 1)
         if len(self.classes) == 2:
             return np.concatenate([1 - means, means], axis=-1)
         return means / means.sum(axis=-1, keepdims=True)

@@ -25,13 +25,18 @@ LAYER_CELLS = {"numpy": 2**17, "cpu": 2**18, "gpu": 2**22}
 """The activations of a block's widest layer. On a processor, they should stay in its cache."""
 
 
+SINGLE_FROM = 64
+"""From this many rows, a tree computes in the precision of its weights, which for a neural tree is
+single and twice as fast. Fewer rows gain nothing by it."""
+
+
 class Compute(NamedTuple):
     """Where and how predictions are computed."""
 
     device: str = "cpu"
     n_jobs: int | None = None
-    compile_from: float = 3e9  # Rows × weights from which XLA repays importing and compiling.
-    precision: DTypeLike = np.float64  # Of the rows. XLA computes in that of the parameters.
+    compile_from: float = 1.5e10  # Rows × weights from which XLA repays importing and compiling.
+    precision: DTypeLike = np.float64  # Of the rows, as they are read.
 
 
 def predict_components(ensemble: Ensemble, rows: Rows, compute: Compute) -> Components:
@@ -58,7 +63,8 @@ def in_blocks[T](
     use_xla = device != "cpu" or n_rows * sum([W.size for W, _ in layers]) >= compile_from
     widest = max([rows.X.shape[1] // 4, *[b.size for _, b in layers]])
     size = max(64, LAYER_CELLS[device if use_xla else "numpy"] // widest)
-    of_tree = partial(_compiled_components, device, size) if use_xla else components
+    of_tree: TreeFunction = components if n_rows < SINGLE_FROM else in_own_precision
+    of_tree = partial(_compiled_components, device, size) if use_xla else of_tree
 
     def run(block: slice) -> T:
         return function(rows.take(block, precision).batch(), of_tree)
@@ -75,6 +81,12 @@ def in_blocks[T](
     keep(slice(size), head)
     map_threads(lambda block: keep(block, run(block)), row_blocks(n_rows, size)[1:], n_jobs)
     return whole
+
+
+def in_own_precision(model: Architecture, params: Params, batch: Batch) -> Components:
+    """`components`, in the precision of the tree's weights."""
+    dtype, inputs = params.experts[0].weight.dtype, Batch(batch.X, offset=batch.offset)
+    return components(model, params, map_arrays(lambda a: a.astype(dtype, copy=False), inputs))
 
 
 def _compiled_components(

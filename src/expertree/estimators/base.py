@@ -14,12 +14,14 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
+from expertree.arguments import quantile_levels
 from expertree.core import summaries
 from expertree.core.ensemble import Member
 from expertree.core.families import Family
 from expertree.core.mixture import Batch
 from expertree.core.objectives import Objective, likelihood
 from expertree.data.dataset import Dataset
+from expertree.data.extras import EXTRAS
 from expertree.data.schema import UNSEEN
 from expertree.data.tables import ColumnLike, TableLike
 from expertree.data.targets import require_target
@@ -144,6 +146,7 @@ class BaseHME[Fit: (LinearFit, NeuralFit)](BaseEstimator):
         y: ColumnLike = None,
         sample_weight: ColumnLike = None,
         *,
+        groups: ColumnLike = None,
         offset: ColumnLike = None,
         exposure: ColumnLike = None,
         trials: ColumnLike = None,
@@ -159,6 +162,8 @@ class BaseHME[Fit: (LinearFit, NeuralFit)](BaseEstimator):
             Their targets. Without them, an offset, exposure or trials may be left out too, and
             predictions are then for one unit.
         {sample_weight}
+        groups : array-like of shape (n_rows,) or column name, default=None
+            Each row's subject. With y, a linear model that had groups is explained by segments.
         {known}
         row_numbers : array-like of int, default=None
             What to call the rows. By default their positions, from 0.
@@ -172,8 +177,11 @@ class BaseHME[Fit: (LinearFit, NeuralFit)](BaseEstimator):
         from expertree.explain.fitted import FittedModel
 
         fitted = FittedModel(self._fitted, self._compute)
+        if groups is not None and (y is None or not fitted.has_segments):
+            raise ValueError("groups show the segments of a linear model that had them, given y.")
         extras: dict[str, ColumnLike] = {
             "sample_weight": sample_weight,
+            "groups": groups,
             "offset": offset,
             "exposure": exposure,
             "trials": trials,
@@ -182,7 +190,10 @@ class BaseHME[Fit: (LinearFit, NeuralFit)](BaseEstimator):
             if any(part is not None for part in (y, *extras.values(), row_numbers)):
                 raise ValueError("Without X there are no rows for the other arguments to describe.")
             return Explanation(fitted)
-        dataset = self.model_.dataset(X, y, extras, () if y is None else None)
+        needs = [] if y is None else [name for name, one in EXTRAS.items() if one.prediction]
+        if y is not None and fitted.has_segments and self.model_.extras["groups"]:
+            needs.append("groups")
+        dataset = self.model_.dataset(X, y, extras, needs)
         return Explanation(fitted, self.model_.rows(dataset.whole()), row_numbers)
 
     @documented
@@ -222,17 +233,19 @@ class BaseHME[Fit: (LinearFit, NeuralFit)](BaseEstimator):
             raise ValueError(f"compare must be 'refit', 'unseen' or None, not {compare!r}.")
         if y is None and compare == "unseen":
             raise ValueError("compare='unseen' needs rows with their target, y.")
-        if groups is not None and (y is None or compare is None):
-            raise ValueError("groups only choose the held-out rows of a comparison.")
         extras = {
             "sample_weight": sample_weight,
+            "groups": groups,
             "offset": offset,
             "exposure": exposure,
             "trials": trials,
         }
         if X is None or y is None or compare is None:
             return write_report(self.explain(X, y, **extras), path)
-        dataset = self.model_.dataset(X, y, extras | {"groups": groups})
+        column = self.model_.extras.get("groups")
+        if groups is None and column in getattr(X, "columns", ()):
+            extras["groups"] = column
+        dataset = self.model_.dataset(X, y, extras)
         write_report(self.explain(dataset), path, comparison_of(self, dataset, compare == "unseen"))
 
     @documented
@@ -245,6 +258,25 @@ class BaseHME[Fit: (LinearFit, NeuralFit)](BaseEstimator):
         """
         fit, structure = self._SCHEMA.write(self._fitted), VALUE.write(self._fitted_structure)
         persistence.save(self, path, fit=fit, structure=structure)
+
+    @documented
+    def export(self, path: str | os.PathLike[str], *, quantiles: ArrayLike = ()) -> None:
+        """Write the model as an ONNX graph, whose inputs are the raw columns under their names.
+
+        It gives "prediction", a classifier's "probabilities", and the mixture's
+        "component_weight" and parameters, such as "component_mu".
+
+        Parameters
+        ----------
+        {path}
+        quantiles : array-like of float, default=()
+            Levels for a further output, "quantiles". A family that has none in ONNX is an error.
+        """
+        from expertree.export.writing import write_model
+
+        write_model(
+            self.model_, path, quantile_levels(quantiles).tolist() if np.size(quantiles) else []
+        )
 
     @property
     def model_(self) -> Model:
@@ -294,7 +326,7 @@ class BaseHME[Fit: (LinearFit, NeuralFit)](BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         return tags
 
     @property

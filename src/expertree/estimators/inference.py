@@ -14,6 +14,7 @@ from expertree.data.tables import ColumnLike, TableLike
 from expertree.data.targets import require_target
 from expertree.docstrings import documented, shared
 from expertree.estimators.base import BaseHME
+from expertree.estimators.memberships import Memberships
 from expertree.explain.inference import Coefficients, summary_text
 from expertree.solvers.em.fit import criteria
 from expertree.solvers.em.result import Criteria, LinearFit
@@ -108,6 +109,25 @@ class LinearInference(BaseHME[LinearFit]):
         {criterion}
         """
         return self._criteria(X, y, extras).icl
+
+    @documented
+    def memberships(self, X: TableLike, y: ColumnLike, **extras: ColumnLike) -> Memberships:
+        """For a model that was fitted with `groups`: each subject's segment, given these rows.
+
+        Parameters
+        ----------
+        {X}
+        {y}
+        {extras}
+
+        Returns
+        -------
+        Memberships
+            It has a `table` of the subjects, and predicts their later rows.
+        """
+        if "groups" not in self.model_.extras:
+            raise ValueError("The model was fitted without groups, so it has no segments.")
+        return Memberships(self.model_, self._observed(X, y, **extras), self._compute)
 
     @property
     def tree_(self) -> Tree:

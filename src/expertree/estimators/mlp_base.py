@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import train_test_split
@@ -134,6 +135,24 @@ class BaseMLP(BaseEstimator):
         """
         fitted = {name: getattr(self, name) for name in _FITTED if hasattr(self, name)}
         persistence.save(self, path, fit=VALUE.write(fitted))
+
+    def export(self, path: Path) -> None:
+        """Write the network as an ONNX graph, with one input for each column, under its name.
+
+        It gives "prediction", and a classifier's "probabilities".
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write. Columns without names are called x0, x1 and so on.
+        """
+        from expertree.export.writing import write_network
+
+        check_is_fitted(self)
+        names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(self.n_features_in_)])
+        write_network(
+            self._member(self._params()), list(names), getattr(self, "classes_", None), path
+        )
 
     def _training_problem(self, X: Any, y: Any) -> tuple[Member, objectives.Objective, Batch]:
         """The network, its loss and a batch, for `trace` and `check_gradients`."""
@@ -360,12 +379,13 @@ class BaseMLP(BaseEstimator):
         params = params or self._params()
         dtype = np.result_type(X.dtype, params.experts[0].weight.dtype)
         compute = Compute(self.device, None, math.inf, dtype)
-        outputs = predict_mean((self._member(params),), Rows(X), compute)
+        member = self._member(map_arrays(lambda array: array.astype(dtype, copy=False), params))
+        outputs = predict_mean((member,), Rows(X), compute)
         return outputs.T.astype(dtype, copy=False)
 
     def _each_row(self, X: TableLike, method: Callable[[Any, TableLike], np.ndarray]) -> np.ndarray:
         """`method` of X, which may come in partitions."""
-        if not is_partitioned(X):
+        if issparse(X) or not is_partitioned(X):
             return method(self, X)
         check_is_fitted(self)
 

@@ -20,10 +20,12 @@ from expertree.core.tree import Shape, Tree
 from expertree.data.dataset import Dataset
 from expertree.data.splitting import Split
 from expertree.data.tables import ColumnLike, TableLike
+from expertree.docstrings import documented
 from expertree.engine.rows import Rows
 from expertree.engine.threads import thread_count
 from expertree.engine.xla import check_device
 from expertree.estimators.base import BaseHME
+from expertree.estimators.distillation import distilled
 from expertree.limits import LIMITS, check_limit
 from expertree.model import Model
 from expertree.solvers.bounds import no_bounds, with_ceiling
@@ -93,6 +95,46 @@ class BaseNeuralHME(BaseHME[NeuralFit]):
     )
     _SCHEMA: ClassVar = schema.NEURAL_FIT
 
+    @documented
+    def distill(
+        self,
+        X: TableLike,
+        sample_weight: ColumnLike = None,
+        *,
+        tree: Shape | None = None,
+        expert_layers: int | Iterable[int] | None = None,
+        steps: int | None = None,
+        offset: ColumnLike = None,
+        exposure: ColumnLike = None,
+        trials: ColumnLike = None,
+    ) -> Self:
+        """One small tree that imitates this model's whole distribution, and predicts much faster.
+
+        It learns on made-up rows near those of X, so give it the training rows. It needs no y.
+
+        Parameters
+        ----------
+        {X}
+        {sample_weight}
+        tree : int, tuple of int or Tree, default=None
+            Its shape. None is 3 experts, or 2 for eight classes or more.
+        expert_layers : int or tuple of int, default=None
+            The widths of each expert's hidden layers. None is (48, 32), or (128, 96).
+        steps : int, default=None
+            The gradient steps. None is 1,000 to 8,000, by how long this model trained.
+        {known}
+
+        Returns
+        -------
+        estimator
+            A new one of this class. Its `fidelity_` and `notes_` say how closely it follows this
+            one, on rows of X that it did not learn from.
+        """
+        known = {"offset": offset, "exposure": exposure, "trials": trials}
+        dataset = self.model_.dataset(X, None, {"sample_weight": sample_weight, **known})
+        options = {"tree": tree, "expert_layers": expert_layers, "steps": steps}
+        return distilled(self, dataset, {k: v for k, v in options.items() if v is not None})
+
     @property
     def n_steps_(self) -> int:
         """The gradient steps that led to each member's weights."""
@@ -105,7 +147,7 @@ class BaseNeuralHME(BaseHME[NeuralFit]):
 
     @property
     def fidelity_(self) -> float:
-        """The R² of the representative tree's predictions for the ensemble's."""
+        """The R² of the representative or distilled tree's predictions for the ensemble's."""
         if self._fitted.fidelity is None:
             raise AttributeError("fidelity_ is measured by fit, and not by partial_fit.")
         return self._fitted.fidelity

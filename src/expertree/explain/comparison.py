@@ -10,6 +10,7 @@ from expertree.explain.sample import Sample
 from expertree.explain.scores import WORDS, Scores, score_text, scores_and_losses
 from expertree.explain.words import percent
 from expertree.model import Model
+from expertree.subjects import given_earlier_rows
 
 CLEAR = 2.0
 """A difference is called clear from this many of its standard errors."""
@@ -35,7 +36,11 @@ class Comparison:
 def compare(fitted: FittedModel, linear: Model, test: Dataset, method: str) -> Comparison:
     """Score two models on `test`."""
     rows = fitted.model.all_rows(test, strict=False)
-    ours, our_losses = scores_and_losses(fitted.model, rows, fitted.compute)
+    mixture = None
+    if fitted.has_segments and rows.group is not None:
+        mixture = given_earlier_rows(fitted.model, rows, fitted.compute)
+        method += " The model predicts each row from the earlier rows of its subject as well."
+    ours, our_losses = scores_and_losses(fitted.model, rows, fitted.compute, mixture)
     theirs, their_losses = scores_and_losses(linear, linear.all_rows(test, False), fitted.compute)
     if fitted.model.family.point_masses != linear.family.point_masses:
         del ours["nll"], theirs["nll"]  # A probability at a bound is not comparable to a density.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from expertree.core.arrays import logsumexp
+from expertree.core.families import Family
 from expertree.data.encoding import Encoder
 from expertree.explain.fitted import FittedModel
 from expertree.explain.sample import Sample
@@ -41,9 +42,7 @@ class Equation:
     def caveat(self) -> str:
         if self.r_squared is None:
             return ""
-        return (
-            f"a linear summary that captures {percent(self.r_squared)} of the network's variation"
-        )
+        return f"a linear summary that captures {percent(self.r_squared)} of the variation"
 
 
 def exact_equations(fitted: FittedModel, expert: int, sample: Sample | None) -> list[Equation]:
@@ -81,8 +80,30 @@ def gate_equations(fitted: FittedModel) -> dict[int, Equation]:
 
 def summary_equations(sample: Sample, expert: int, predicted: np.ndarray) -> list[Equation]:
     """A few terms fitted to an expert's scores, on the rows that the gates send it."""
+    fitted, weight = sample.fitted, sample.weight * sample.prior[:, expert]
+    z = (sample.mixture.z[expert].T.astype(float) - sample.offset).T
+    return _summaries(sample, z, _score_names(fitted), weight, predicted, _reach(sample, expert))
+
+
+def regime_equations(sample: Sample, weight: np.ndarray, predicted: np.ndarray) -> list[Equation]:
+    """The same for the whole model's prediction, on the rows that have weight."""
+    fitted, z = sample.fitted, sample.linked_means(sample.whole_mixture).T
+    if fitted.has_classes:
+        z = np.log(z + 1e-9) - (0 if len(z) > 1 else np.log(1 - z + 1e-9))
+        return _summaries(sample, z, _score_names(fitted), weight, predicted, 1.0)
+    names = [Family.location_name(fitted.model.family, plain(name)) for name in fitted.outputs]
+    return _summaries(sample, z, names, weight, predicted, 1.0)
+
+
+def _summaries(
+    sample: Sample,
+    z: np.ndarray,
+    names: list[str],
+    weight: np.ndarray,
+    predicted: np.ndarray,
+    reach: np.ndarray | float,
+) -> list[Equation]:
     fitted, encoder = sample.fitted, sample.encoder
-    weight = sample.weight * sample.prior[:, expert]
     columns = fitted.columns_behind(fitted.architecture.expert_inputs)
     terms = np.zeros((len(sample), len(encoder.features)))
     for j, feature in enumerate(encoder.features):
@@ -90,20 +111,17 @@ def summary_equations(sample: Sample, expert: int, predicted: np.ndarray) -> lis
             raw = feature.of(sample.values[:, feature.column])
             terms[:, j] = np.where(np.isnan(raw), encoder.fill[j], raw)
 
-    z = sample.mixture.z[expert].astype(float)
-    if sample.rows.offset is not None:
-        z = z - sample.rows.offset.T
     if not fitted.has_classes:
         z = z * fitted.model.target.spread[:, None] + fitted.numeric_target.center[:, None]
-    scores = dict(zip(_score_names(fitted), z, strict=True))
+    scores = dict(zip(names, z, strict=True))
     if fitted.has_classes and len(z) > 1:
-        names, first = list(scores), predicted.argmax()
+        first = predicted.argmax()
         common = [c for c in np.argsort(-predicted) if c == first or predicted[c] >= 0.1]
         scores = {
             names[c]: z[c] - logsumexp(np.delete(z, c, axis=0), axis=0)[0]
             for c in common[:SUMMARY_CLASSES]
         }
-    weight, reach = weight / weight.sum(), _reach(sample, expert)
+    weight = weight / weight.sum()
     return [
         _equation(encoder, left, *few_terms(terms, y, weight), reach) for left, y in scores.items()
     ]

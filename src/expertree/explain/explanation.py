@@ -14,12 +14,15 @@ from expertree.docstrings import documented
 from expertree.engine.rows import Rows
 from expertree.explain import text
 from expertree.explain.attribution import Importance, importance_of
+from expertree.explain.effects import Effect, effects_of
 from expertree.explain.experts import Expert, experts_of
 from expertree.explain.fitted import FittedModel
 from expertree.explain.gates import Branch, branches_of
 from expertree.explain.regimes import Regimes, regimes_of
 from expertree.explain.sample import Sample
+from expertree.explain.segments import Segment, segments_of
 from expertree.explain.why import Why, why_of
+from expertree.subjects import Subjects
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,8 +33,8 @@ Feature = str | int | None
 class Explanation:
     """What an estimator's `explain` gives. Print it, or show it in a notebook.
 
-    Regimes, branches and experts describe an ensemble's representative tree. Importance and the
-    columns' parts in `why` describe the whole. Each plot returns its axes.
+    Branches and experts describe an ensemble's representative tree. Regimes, effects, importance
+    and the columns' parts in `why` describe the whole. Each plot returns its axes.
 
     Parameters
     ----------
@@ -60,8 +63,22 @@ class Explanation:
 
     @cached_property
     def regimes(self) -> Regimes:
-        """The whole tree in a few rules, which merge experts that predict alike."""
+        """A few rules under each of which the whole model has its own equation, if it does."""
         return regimes_of(self._needs_rows("Regimes"))
+
+    @cached_property
+    def effects(self) -> list[Effect]:
+        """The mean prediction at a low, a middle and a high value of each leading column."""
+        return effects_of(self._needs_rows("Effects"), self.importance)
+
+    @cached_property
+    def segments(self) -> list[Segment]:
+        """The kinds of subject, for a linear model with groups that is given those and y."""
+        rows, fitted = self._rows, self.fitted
+        if rows is None or rows.group is None or not (rows.has_targets and fitted.has_segments):
+            return []
+        subjects = Subjects.of(fitted.model, rows, fitted.compute)
+        return segments_of(self._needs_rows("Segments"), subjects)
 
     @cached_property
     def branches(self) -> list[Branch]:

@@ -67,6 +67,12 @@ class FittedModel:
         return isinstance(self.model.target, ClassTarget)
 
     @property
+    def has_segments(self) -> bool:
+        """Whether all rows of a subject share one of several experts."""
+        is_grouped = self.linear is not None and "groups" in self.model.extras
+        return is_grouped and self.architecture.tree.n_leaves > 1
+
+    @property
     def has_networks(self) -> bool:
         params = self.model.trees[0].params
         return len(params.experts) > 1 or params.embedding is not None

@@ -49,7 +49,7 @@ class Variable:
     def sides_of_labels(self, codes: np.ndarray | int) -> tuple[Condition, Condition]:
         """The distinct values at these positions, and all others."""
         kept = np.isin(np.arange(len(self.distinct[0])), codes)
-        return Condition(self, kept), Condition(self, ~kept)
+        return Condition(self, kept), Condition(self, ~kept, takes_others=True)
 
     def sides_of_threshold(
         self, threshold: float, gaps_are_low: bool = False
@@ -66,10 +66,24 @@ class Condition(NamedTuple):
     kept: np.ndarray
     above: float = -math.inf
     up_to: float = math.inf
+    takes_others: bool = False  # Whether a label that the variable lacks is on this side.
 
     @property
     def holds(self) -> np.ndarray:
         return self.kept[self.variable.distinct[1]]
+
+    def holds_for(self, cells: np.ndarray) -> np.ndarray:
+        """For new cells. A gap where the variable had none counts as its median."""
+        values = self.variable.distinct[0]
+        if self.variable.is_ordered:
+            if not np.isnan(values[-1]):
+                cells = np.nan_to_num(cells, nan=np.median(self.variable.cells))
+            return np.where(
+                np.isnan(cells), self.kept[-1], (self.above < cells) & (cells <= self.up_to)
+            )
+        at = np.searchsorted(values, cells).clip(max=len(values) - 1)
+        is_known = (values[at] == cells) | (np.isnan(values[at]) & np.isnan(cells))
+        return np.where(is_known, self.kept[at], self.takes_others)
 
     def both(self, other: Condition) -> Condition:
         above, up_to = max(self.above, other.above), min(self.up_to, other.up_to)

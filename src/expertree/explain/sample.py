@@ -1,12 +1,14 @@
 """The rows on which a model is explained, and what its trees make of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from expertree.core import summaries
+from expertree.core.arrays import map_arrays
 from expertree.core.ensemble import Components
+from expertree.core.families import IDENTITY, Response
 from expertree.data.encoding import Encoder
 from expertree.data.profile import sample_positions
 from expertree.engine.rows import Rows
@@ -60,6 +62,25 @@ class Sample:
     @cached_property
     def mixture(self) -> Components:
         return self.fitted.components(self.rows)
+
+    @cached_property
+    def whole_mixture(self) -> Components:
+        """Of all members, without what is added for the model's own uncertainty."""
+        model = replace(self.fitted.model, uncertainty=None)
+        return map_arrays(lambda a: a.astype(float), model.mixtures(self.rows, self.fitted.compute))
+
+    @property
+    def offset(self) -> np.ndarray | float:
+        return 0.0 if self.rows.offset is None else self.rows.offset
+
+    def linked_means(self, mixture: Components) -> np.ndarray:
+        """Means (m, q) on the link's scale, for one trial and no offset. Classes keep their own."""
+        family = self.fitted.model.family
+        means = summaries.mean(family, mixture._replace(known=Response())).T
+        if family.has_classes:
+            return means
+        inside = means.clip(*family.link.inverse(np.array([-30.0, 30.0])))
+        return family.link.apply(means if family.link is IDENTITY else inside) - self.offset
 
     @cached_property
     def prior(self) -> np.ndarray:

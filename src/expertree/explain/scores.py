@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from expertree.core.ensemble import Components
 from expertree.distribution import ClassDistribution, Distribution
 from expertree.engine.prediction import Compute
 from expertree.engine.rows import Rows
@@ -24,14 +25,18 @@ WORDS = {
 Scores = dict[str, float | dict[str, float]]
 
 
-def scores_and_losses(model: Model, rows: Rows, compute: Compute) -> tuple[Scores, np.ndarray]:
+def scores_and_losses(
+    model: Model, rows: Rows, compute: Compute, mixture: Components | None = None
+) -> tuple[Scores, np.ndarray]:
     """Weighted means, and each row's log loss, or its CRPS in standard deviations of the targets.
 
-    With several targets, all scores but the joint NLL have a value for each.
+    With several targets, all scores but the joint NLL have a value for each. `mixture` stands
+    in for the model's own.
     """
     if not rows.weights.any():
         raise ValueError("Every row that was to be scored has weight 0.")
-    distribution, y, weight = model.distribution(rows, compute), model.observed(rows), rows.weights
+    distribution = model.distribution_of(mixture or model.mixtures(rows, compute), compute)
+    y, weight = model.observed(rows), rows.weights
     if isinstance(distribution, ClassDistribution):
         losses = -distribution.logpdf(y)
         return _class_scores(distribution, y, losses, weight), losses

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from expertree.explain.effects import Effect
 from expertree.explain.experts import Expert, TypicalRow
 from expertree.explain.fitted import FittedModel
 from expertree.explain.gates import Branch
@@ -18,6 +19,7 @@ SHOWN_COLUMNS = 15
 SHOWN_EXPERTS = 16
 TYPICAL_COLUMNS = 6
 
+EFFECTS_KEY = "The mean prediction if all rows had a low, a middle or a high value in one column."
 TREE_KEY = (
     "A rule says when a branch is its gate's likeliest, and the percentage is its share of all "
     'rows. "Right" is how often the gate agrees where the rule holds, and "covers" how much of '
@@ -57,7 +59,7 @@ def fidelity(explanation: Explanation) -> str:
     model = explanation.fitted.model
     if len(model.trees) == 1:
         return ""
-    text = "Regimes, rules and experts describe one representative tree"
+    text = "The tree and the experts that are shown are one representative member"
     if explanation.sample is None:
         value, rows = (
             getattr(explanation.fitted.fit, "fidelity", None) or np.nan,
@@ -73,10 +75,22 @@ def fidelity(explanation: Explanation) -> str:
 
 
 def headline(explanation: Explanation) -> str:
-    """What sets the regimes, unless the trees have too little say for that to matter."""
-    if (linear := explanation.fitted.linear_weight) <= 0.5:
-        return explanation.regimes.headline
-    return f"The model is mostly linear: its trees have {percent(1 - linear)} of the weight."
+    """The segments if there are any, or else what sets the regimes."""
+    if segments := explanation.segments:
+        subjects = counted(sum(one.n_subjects for one in segments), "subject")
+        return f"The {subjects} fall into {len(segments)} segments."
+    if explanation.fitted.has_segments:
+        return "Its experts are segments of subjects. Give the groups and the target to see them."
+    return explanation.regimes.headline
+
+
+def effect_steps(fitted: FittedModel, effect: Effect) -> tuple[str, list[str]]:
+    """The target or class that the column moves most, and its prediction at each value."""
+    spans = np.ptp(effect.predicted, axis=0) / fitted.model.target.spread
+    output = len(spans) - 1 - int(spans[::-1].round(9).argmax())
+    values = effect.predicted[:, output]
+    shown = [percent(v) if fitted.has_classes else number(v, fitted.digits(output)) for v in values]
+    return fitted.output_name(output), [*map("{} at {}".format, shown, effect.cells, strict=True)]
 
 
 def leading_columns(explanation: Explanation) -> str:
@@ -151,7 +165,12 @@ def whole(explanation: Explanation) -> str:
     opening = [description(fitted), basis(explanation), fidelity(explanation)]
     sections = {f"A model of {fitted.target}": [*opening, *fitted.fit.notes]}
     if explanation.sample is not None:
-        sections["Regimes"] = list(_regimes(explanation))
+        if explanation.segments:
+            sections["Segments"] = list(_segments(explanation))
+        else:
+            sections["Regimes"] = list(_regimes(explanation))
+        if not (explanation.segments or explanation.regimes.groups) and explanation.effects:
+            sections["Effects"] = list(_effects(explanation))
     if explanation.branches:
         key = TREE_KEY * (explanation.sample is not None)
         sections["Tree"] = [*outline(explanation.branches), key]
@@ -170,13 +189,28 @@ def whole(explanation: Explanation) -> str:
 
 def _regimes(explanation: Explanation) -> Iterator[str]:
     regimes, phrase = explanation.regimes, explanation.fitted.phrase
-    yield from dict.fromkeys([headline(explanation), regimes.headline])
+    yield headline(explanation)
     for one in regimes.groups:
         observed = "" if one.observed is None else f"; observed {phrase(one.observed)}"
         yield f"{percent(one.share):>5}  {one.rule}"
-        experts = f"; mainly {one.main_experts}" * (len(one.experts) > 1)
-        yield f"       predicted {phrase(one.predicted)}{observed}{experts}"
+        yield f"       predicted {phrase(one.predicted)}{observed}"
+        yield from (f"       {equation}" for equation in one.equations[:3])
     yield regimes.caveat
+
+
+def _segments(explanation: Explanation) -> Iterator[str]:
+    yield headline(explanation)
+    for one in explanation.segments:
+        yield f"Segment {one.number}, {counted(one.n_subjects, 'subject')}: {one.profile}"
+        facts = [explanation.fitted.phrase(one.predicted), one.drivers]
+        yield f"  {'; '.join(filter(None, facts))}; members are {percent(one.certainty)} sure"
+
+
+def _effects(explanation: Explanation) -> Iterator[str]:
+    yield EFFECTS_KEY
+    for one in explanation.effects:
+        output, steps = effect_steps(explanation.fitted, one)
+        yield f"{plain(one.column)}: {output} is {', '.join(steps)}"
 
 
 def _experts(explanation: Explanation) -> Iterator[str]:

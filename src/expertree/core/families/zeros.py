@@ -127,7 +127,8 @@ class _ExcessZeros(Family):
         xp = namespace(z)
         if not self.discrete:
             return xp.ones_like(z)
-        return xp.maximum(-xp.expm1(self.base.log_density(z, own, 0 * z[0])[:, None]), 1e-30)
+        log_zero = self.base.log_density(z, own, np.zeros((1, 1), z.dtype))
+        return xp.maximum(-xp.expm1(log_zero[:, None]), 1e-30)
 
     def _base_weight(self, z: Array, own: Array, a: Array) -> Array:
         """What the base's probability of any y above 0 is multiplied by."""
