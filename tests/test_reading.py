@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from expertree import read_table
-from expertree.io import delimited
 
 HEADER = ["day", "city", "member", "price", "change", "y"]
 ROWS = [
@@ -147,7 +146,6 @@ def test_no_name_is_taken_for_a_pattern(name):
         ("2024-01-01,Köln,no,inf,1,1", "'price', line {}: 'inf' is infinite"),
         ("2024-02-30,Köln,no,4,1,1", "'day', line {}: '2024-02-30' is not a date"),
         ('2024-01-01,Köln,no,"4,5",1,1', "'price', line {}: '4,5' is not a number with '.'"),
-        ("2024-01-01,Köln,no,4,1", "Line {} has 5 cells"),
         ("2024-01-01,Köln,no,4,1,1,1", "Line {} has 7 cells"),
     ],
 )
@@ -292,17 +290,14 @@ def test_the_task_follows_from_the_target_unless_stated(name, cells, stated, tas
     assert (table.task, table.y.to_list()) == (task, y)
 
 
-def test_a_long_clean_file_is_parsed_by_polars_and_exactly(tmp_path, monkeypatch):
+def test_a_long_clean_file_is_read_exactly(tmp_path):
     rng = np.random.default_rng(0)
     frame = pl.DataFrame({"label": rng.choice(["a,b", 'c"d', "e\nf"], 2000)})
     frame = frame.with_columns(x=pl.Series(rng.normal(size=2000)).scatter([5, 1500], None))
     frame.write_csv(tmp_path / "long.csv")
-    sizes, careful = [], delimited.text_grid
-    monkeypatch.setattr(
-        delimited, "text_grid", lambda data, *rest: sizes.append(len(data)) or careful(data, *rest)
-    )
-    assert_frame_equal(read_table(tmp_path / "long.csv").frame, frame, check_exact=True)
-    assert max(sizes) < (tmp_path / "long.csv").stat().st_size / 4
+    table = read_table(tmp_path / "long.csv")
+    assert_frame_equal(table.frame, frame, check_exact=True)
+    assert not table.notes
 
 
 def test_an_accent_far_down_a_file_still_sets_the_encoding():

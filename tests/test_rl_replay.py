@@ -189,7 +189,9 @@ def test_the_memory_keeps_the_latest_steps_and_follows_each_environment():
     memory, rng = ReplayMemory(50), np.random.default_rng(0)
     for steps in np.split(np.arange(240), [7, 90, 100, 230]):
         state = steps[:, None] * 1.0
-        memory.add(Transitions(state, steps, steps, state + 3, steps < 0, state > 0), steps % 3)
+        memory.add(
+            Transitions(state, steps, 1.0 * steps, state + 3, steps < 0, state > 0), steps % 3
+        )
     runs, leads_on = memory.runs(300, 4, rng)
     assert set(runs.action.ravel()) == set(range(190, 240))
     assert leads_on[:-1][runs.action[:-1] < 237].all()

@@ -2,9 +2,11 @@
 
 import io
 import os
+import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import typer
 
@@ -48,7 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command. An error is one message and exit status 1; Ctrl-C is status 130."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _ending_tidily():
         warnings.showwarning = lambda message, *_: warn(f"Warning: {message}")
         try:
             app(arguments, prog_name="expertree")
@@ -57,6 +59,21 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 raise
             warn(f"Error: {_cause(error)}")
             sys.exit(1)
+
+
+@contextmanager
+def _ending_tidily() -> Iterator[None]:
+    """On SIGTERM, unwind as for any error, so that no half-written file stays behind."""
+
+    def end(number: int, _: object) -> None:
+        warn("Error: the command was stopped. No file was replaced by a partial one.")
+        sys.exit(128 + number)
+
+    before = signal.signal(signal.SIGTERM, end)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _cause(error: Exception) -> str:

@@ -117,12 +117,12 @@ def _on_file(
     from expertree.cli.rows import check_targets, dataset_of, kinds_of, roles_for
     from expertree.data.extras import EXTRAS
     from expertree.io.cells import FileOptions, read_cells
-    from expertree.io.reading import table_like
+    from expertree.io.reading import habits_of, table_like
     from expertree.io.spelling import matches
     from expertree.printing import counted
 
     check_targets(model, targets)
-    options, roles = FileOptions(**reading), roles_for(model) | roles
+    options, roles = FileOptions(**reading, habits=habits_of(model)), roles_for(model) | roles
     cells = next(read_cells(data, [*model.feature_kinds_, *roles.values()], options))
     columns, trained = cells.frame.columns, model.model_.extras
     roles = {

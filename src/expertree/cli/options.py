@@ -27,6 +27,7 @@ Report = Annotated[Path | None, option("Write one self-contained HTML page.", "F
 
 _FILE_OPTIONS = {
     "sheet": Annotated[str | None, option("The sheet of a workbook.", "NAME")],
+    "header": Annotated[str | None, option("The line of the column names, or none.", "N|none")],
     "encoding": Annotated[str | None, option("The file's encoding, such as cp1252.", "NAME")],
     "separator": Annotated[str | None, option("What separates the columns, or 'tab'.", "CHAR")],
     "decimal": Annotated[Literal[".", ","] | None, option("The decimal mark.")],
@@ -47,6 +48,8 @@ def reads_a_table(command: Callable[..., None]) -> Callable[..., None]:
         reading = {name: arguments.pop(name) for name in _FILE_OPTIONS}
         if reading["separator"] in ("tab", "\\t"):
             reading["separator"] = "\t"
+        if (reading["header"] or "").isdecimal():
+            reading["header"] = int(reading["header"])
         command(**arguments, reading=reading)
 
     own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]

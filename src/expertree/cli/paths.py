@@ -8,7 +8,9 @@ from pathlib import Path
 def check_outputs(inputs: list[str | Path | None], outputs: list[Path | None]) -> None:
     """Before any work: refuse an output that cannot be written, or would replace an input."""
     paths = [path for path in outputs if path is not None]
-    sources = ["/dev/stdin" if source == "-" else source for source in inputs if source]
+    sources = [
+        "/dev/stdin" if source == "-" else os.path.expanduser(source) for source in inputs if source
+    ]
     if len({path.resolve() for path in paths}) < len(paths):
         raise ValueError("Two outputs have the same name.")
     for path in paths:

@@ -14,7 +14,7 @@ from expertree.cli.terminal import warn
 from expertree.data.dataset import Dataset, Partition
 from expertree.io.cells import FileOptions, read_cells
 from expertree.io.layout import locate
-from expertree.io.reading import table_like
+from expertree.io.reading import habits_of, table_like
 from expertree.printing import counted, level_name, listed, quoted
 
 BLOCK_ROWS = 2**17
@@ -48,7 +48,7 @@ def predicted_blocks(
 
     The `predictor` is the model, or its subjects' memberships.
     """
-    options = FileOptions(**reading)
+    options = FileOptions(**reading, habits=habits_of(model))
     wanted = [*model.feature_kinds_, *roles.values(), *request.keep]
     verbatim = request.keep_all or bool(request.keep)
     notes: dict[str, None] = {}

@@ -48,13 +48,19 @@ def read_iso_dates(cells: pl.Series) -> pl.Series | None:
     return dates
 
 
-def read_dates(text: pl.Series) -> dict[str, pl.Series]:
+def read_dates(text: pl.Series, or_day_numbers: bool = False) -> dict[str, pl.Series]:
     """Tidy text as datetimes, under "day-first" and "month-first". What does not parse is null.
 
     Zones are dropped: the clock time counts. Two-digit years run from 1969 to 2068, as in POSIX.
     """
     text = text.str.normalize("NFKC").str.to_lowercase()
     plain = pl.select(pl.coalesce(_datetimes(text, pattern) for pattern in _PLAIN_DATES))
+    if or_day_numbers:  # A sheet shows these where a cell has lost its date format.
+        plain = (
+            plain.to_series()
+            .fill_null(read_day_numbers(text.cast(pl.Float64, strict=False)))
+            .to_frame()
+        )
     return {
         order: plain.to_series().fill_null(_datetimes(text, pattern))
         for order, pattern in zip(DATE_ORDERS, (_DAY_FIRST, _MONTH_FIRST), strict=True)
@@ -127,8 +133,7 @@ def read_unambiguous(texts: list[str], are_times: bool) -> np.ndarray:
     elif (quick := read_iso_dates(text)) is not None:
         readings = [quick]
     else:
-        numbers = read_day_numbers(text.cast(pl.Float64, strict=False))
-        readings = [one.fill_null(numbers) for one in read_dates(text).values()]
+        readings = list(read_dates(text, or_day_numbers=True).values())
     best = min(readings, key=pl.Series.null_count)
     if (is_unread := best.is_null() & text.is_not_null()).any():
         raise ValueError(f"{quoted(text.filter(is_unread)[0])} is not one")

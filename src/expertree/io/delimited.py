@@ -1,14 +1,14 @@
-"""Delimited text. Polars reads long, regular files; the csv module can name a faulty line."""
+"""Delimited text. It is brought into one standard form, which polars then parses."""
 
-import csv
-import io
-from collections.abc import Iterator
+import re
+from codecs import BOM_UTF8 as BOM
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, islice
+from functools import partial
+from statistics import median_high
 
 import chardet
 import clevercsv
-import numpy as np
 import polars as pl
 
 from expertree.io.numerals import CODE, read_numerals
@@ -16,127 +16,109 @@ from expertree.io.sources import Content, opened
 from expertree.io.spelling import MISSING
 from expertree.limits import check_limit
 
-HEAD_LINES = 400  # lines of a long file from which its layout is learnt
-_DIALECT_SAMPLE = 65_536  # characters; clevercsv takes a second a megabyte
-_BATCH = 50_000  # rows held as Python strings at one time
+BLOCK = 2**20
+_DIALECT_SAMPLE = 32_768  # characters; clevercsv takes a second a megabyte
+_QUOTED = re.compile(rb'"[^"]*"')
 
 
 @dataclass(frozen=True)
-class Grid:
-    """Every line of a text file as cells, titles and empty lines included."""
+class Text:
+    """UTF-8 with standard quoting and line ends, and what the file itself had."""
 
-    cells: pl.DataFrame
-    widths: pl.Series  # how many cells each line has
+    content: Content
     encoding: str
     separator: str
-    standard: bool  # whether it is UTF-8, quoted in the way that polars expects
+    width: int  # of the widest line near the top
+
+    def cells(
+        self, skip: int = 0, n_rows: int | None = None, numbers: Sequence[str] = ()
+    ) -> pl.DataFrame:
+        """Rows of cells, with a spare column that only a line with too many would fill.
+
+        Columns in `numbers` come as such, unless one of their cells is neither a number nor a gap.
+        """
+        rows = pl.scan_csv(
+            self.content,
+            has_header=False,
+            separator=self.separator,
+            schema={str(j): pl.String for j in range(self.width + 1)},
+            missing_columns="insert",
+            skip_rows=skip,
+            n_rows=n_rows,
+            truncate_ragged_lines=n_rows is not None,
+            raise_if_empty=False,
+            glob=False,
+        )
+        parsed = {name: pl.col(name).cast(pl.Float64, strict=False) for name in numbers}
+        words = {f"{name} text": pl.when(parsed[name].is_null()).then(name) for name in numbers}
+        try:
+            frame = rows.with_columns(**parsed, **words).collect(engine="streaming")
+        except pl.exceptions.PolarsError as error:
+            raise ValueError(self._fault(str(error).splitlines()[0])) from error
+        for name in numbers:
+            text = frame.drop_in_place(f"{name} text")
+            if not text.drop_nulls().is_in(MISSING).all():
+                frame = frame.with_columns(text.fill_null(frame[name].cast(pl.String)).alias(name))
+        return frame
+
+    def widths(self) -> pl.Series:
+        """The cells in each line. A last line that has no line end is counted negative."""
+        with opened(self.content) as file:
+            *whole, last = _widths(data := file.read(), self.separator)
+        return pl.Series(whole + [-last] * (not data.endswith(b"\n")), dtype=pl.Int32)
+
+    def may_have_short_lines(self, head: pl.DataFrame, body: pl.DataFrame, width: int) -> bool:
+        """Polars pads a short line with gaps, so count the separators that should be there."""
+        if not body[:, width - 1].has_nulls():
+            return False
+        with opened(self.content) as file:
+            found = sum(
+                b.count(self.separator.encode()) for b in iter(partial(file.read, BLOCK), b"")
+            )
+        in_cells = pl.col(pl.String).str.count_matches(self.separator, literal=True).sum()
+        found -= sum(sum(cells.select(in_cells).row(0)) for cells in (head, body))
+        return found != (head.height + body.height) * (width - 1)
+
+    def _fault(self, cause: str) -> str:
+        if "utf-8" in cause:
+            return "The file starts as UTF-8, but does not go on so. Name its --encoding."
+        if not (is_long := self.widths().abs() > self.width + 1).any() or "fields" not in cause:
+            return f"A quote in the file is misplaced or not closed ({cause})."
+        return f"Line {is_long.arg_true()[0] + 1} has too many cells. Check its separators."
 
 
-def text_grid(data: bytes, encoding: str | None, separator: str | None) -> Grid:
-    """Split delimited text into cells, detecting the encoding and separator unless given."""
-    if not data:
-        raise ValueError("The file is empty.")
+def standard_text(
+    content: Content, encoding: str | None, separator: str | None, habits: Mapping[str, str]
+) -> Text:
+    """Work out whichever is None. `habits` are what a model's training file had been given."""
+    sample = _sample(content)
     era = chardet.EncodingEra.MODERN_WEB
-    encoding = encoding or chardet.detect(data, encoding_era=era, max_bytes=len(data))["encoding"]
-    if encoding is None:
+    guess = chardet.detect(sample, encoding_era=era, max_bytes=len(sample))["encoding"] or ""
+    encoding = encoding or (
+        guess if guess.lower().startswith("utf") else habits.get("encoding", guess)
+    )
+    if not encoding:
         raise ValueError("The file is not CSV, TSV, gzip, Parquet or an Excel workbook.")
     try:
-        text = data.decode(encoding).removeprefix("\ufeff")
+        if sample.decode(encoding, "replace").encode().removeprefix(BOM) in sample:
+            encoding = "utf-8"  # as ASCII is, under whatever name
+        else:
+            with opened(content) as file:
+                sample = _sample(content := file.read().decode(encoding).encode())
     except (LookupError, UnicodeError) as error:
         raise ValueError(
             f"The file cannot be read as {encoding} ({error}). Name its encoding with --encoding."
         ) from error
-
-    start = io.StringIO(text[: 2 * _DIALECT_SAMPLE], newline=None)
-    sample = "".join(start.readlines(_DIALECT_SAMPLE)).replace("\0", "")
-    dialect = clevercsv.Detector().detect(sample, delimiters=list(separator or ",;\t|"))
-    if dialect is None:
-        raise ValueError("Cannot tell what separates the columns. Name it with --separator.")
-    separator = separator or dialect.delimiter or ","
-    # A sample without quotes says nothing against standard quoting further down.
-    quote = dialect.quotechar or (None if '"' in sample else '"')
-    escape = "\\" if dialect.escapechar == "\\" else None
-    rows = csv.reader(
-        io.StringIO(text, newline=None),
-        delimiter=separator,
-        quotechar=quote,
-        quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE,
-        escapechar=escape,
-        skipinitialspace=True,
-        strict=True,
-    )
-    if data.endswith(text.encode()):
-        encoding = "utf-8"  # as ASCII is, under whatever name
-    standard = (
-        (encoding, quote, escape) == ("utf-8", '"', None)
-        and separator != " "
-        and f'{separator} "' not in sample
-    )
-    return Grid(*_gather(rows), encoding, separator, standard)
+    dialect = _dialect(sample, separator, habits.get("separator", ""))
+    if (standard := _standardized(sample, *dialect)) != sample:
+        with opened(content) as file:
+            content = _standardized(file.read(), *dialect)
+    width = max(_widths(standard, dialect[0]))
+    check_limit("columns", width)
+    return Text(content, encoding, dialect[0], width)
 
 
-def _gather(rows: Iterator[list[str]]) -> tuple[pl.DataFrame, pl.Series]:
-    """Rows of any length as columns, and each row's length."""
-    batches = [pl.DataFrame(schema={"0": pl.String})]
-    widths: list[int] = []
-    while True:
-        batch = []
-        try:
-            for row in islice(rows, _BATCH):
-                batch.append(row or [""])
-        except csv.Error as error:
-            line = len(widths) + len(batch) + 1
-            raise ValueError(f"Line {line} has a misplaced or unclosed quote ({error}).") from error
-        if not batch:
-            return pl.concat(batches, how="diagonal"), pl.Series(widths, dtype=pl.UInt32)
-        widths += map(len, batch)
-        width = max(widths[-len(batch) :])
-        check_limit("columns", width)
-        padded = [row if len(row) == width else row + [""] * (width - len(row)) for row in batch]
-        schema = {str(i): pl.String for i in range(width)}
-        batches.append(pl.DataFrame(padded, schema=schema, orient="row"))
-
-
-def head_grid(content: Content, encoding: str | None, separator: str | None) -> Grid | None:
-    """The start of a long file of standard UTF-8 text. None for any other file."""
-    with opened(content) as file:
-        lines = list(islice(file, HEAD_LINES))
-    if len(lines) < HEAD_LINES or b"\0" in lines[1]:  # UTF-16 cannot be cut at a newline byte
-        return None
-    quotes = accumulate(line.count(b'"') for line in lines)
-    end = max((i for i, count in enumerate(quotes, start=1) if count % 2 == 0), default=0)
-    if end < HEAD_LINES // 2:
-        return None
-    grid = text_grid(b"".join(lines[:end]), encoding, separator)
-    return grid if grid.standard else None
-
-
-def regular_body(content: Content, head: Grid, skip: int, verbatim: bool) -> pl.DataFrame | None:
-    """The rows after the first `skip`, read by polars. None unless all are of one length.
-
-    Columns that start with plain numbers come as numbers, unless `verbatim`.
-    """
-    sample = head.cells[skip:, : head.widths[skip - 1]]
-    numbers = [] if verbatim else _plain_numbers(sample, head.separator)
-    for names in [numbers, []] if numbers else [[]]:
-        gaps = {cell for name in names for cell in MISSING.intersection(sample[name]) if cell}
-        try:
-            body = pl.read_csv(
-                content,
-                has_header=False,
-                skip_rows=skip,
-                separator=head.separator,
-                schema={c: pl.Float64 if c in names else pl.String for c in sample.columns},
-                null_values=sorted(gaps) or None,
-                glob=False,
-            )
-        except pl.exceptions.PolarsError:
-            continue
-        return None if _has_short_lines(body, content, head, skip) else body
-    return None
-
-
-def _plain_numbers(sample: pl.DataFrame, separator: str) -> list[str]:
+def plain_numbers(sample: pl.DataFrame, separator: str) -> list[str]:
     """The columns of numbers, if the sample leaves no doubt that a point is the decimal mark."""
     present = [column.filter(~column.is_in(MISSING)) for column in sample]
     marks = [read_numerals(column).marks for column in present]
@@ -151,18 +133,81 @@ def _plain_numbers(sample: pl.DataFrame, separator: str) -> list[str]:
     ]
 
 
-def _has_short_lines(body: pl.DataFrame, content: Content, head: Grid, skip: int) -> bool:
-    """Polars pads a short line with nulls, so count the separators that should be there."""
-    if not body[:, -1].has_nulls():
-        return False
-    found = 0
+def _sample(content: Content) -> bytes:
+    """Whole lines: the first, and those about the first quote and the first byte outside ASCII."""
     with opened(content) as file:
-        while block := file.read(1 << 18):
-            found += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(head.separator)))
-    in_cells = pl.col(pl.String).str.count_matches(head.separator, literal=True).sum()
-    found -= sum(
-        column.item() for cells in (head.cells[:skip], body) for column in cells.select(in_cells)
+        if not (sample := file.read(BLOCK) + file.readline()):
+            raise ValueError("The file is empty.")
+        is_ascii, is_unquoted = sample.isascii(), b'"' not in sample
+        while (is_ascii or is_unquoted) and (block := file.read(BLOCK)):
+            rest = file.readline()
+            if any(
+                (is_ascii and not b.isascii()) or (is_unquoted and b'"' in b) for b in (block, rest)
+            ):
+                sample += block + rest
+                is_ascii, is_unquoted = sample.isascii(), b'"' not in sample
+    return sample
+
+
+def _dialect(sample: bytes, separator: str | None, usual: str) -> tuple[str, str, bool]:
+    """The separator, the quote, and whether a backslash escapes it."""
+    text = re.sub("\r\n?", "\n", sample.decode("utf-8-sig", "ignore")).replace("\0", "")
+    text = text[: text.find("\n", _DIALECT_SAMPLE) + 1 or None][: 8 * _DIALECT_SAMPLE]
+    found = clevercsv.Detector().detect(text, delimiters=list(separator or ",;\t|"))
+    lines = [line for line in re.sub('"[^"]*"', '""', text).splitlines() if line.strip()]
+
+    def parts(mark: str | None) -> bool:
+        """Whether it parts most lines into as many cells."""
+        counts = [len(line.split(mark)) for line in lines]
+        most = median_high(counts or [0])
+        return most > 1 and counts.count(most) >= 0.7 * (len(counts) - 1)
+
+    own = (found.delimiter if found else None) or ""
+    if own == "," and "," not in re.sub(r"(?<!\S)[-+]?\d+,\d+(?!\S)", "", text) and parts(None):
+        own = ""  # They are decimal marks.
+    if not separator and usual and parts(usual.strip(" ") or None) and (usual != " " or not own):
+        separator = usual
+    if (
+        not separator
+        and not (own and 2 * sum(own in line for line in lines) > len(lines))
+        and parts(None)
+    ):
+        separator = " "
+    if not (separator or found):
+        raise ValueError("Cannot tell what separates the columns. Name it with --separator.")
+    quote = "'" if found and found.quotechar == "'" else '"'
+    return separator or own or ",", quote, bool(found and found.escapechar == "\\")
+
+
+def _standardized(data: bytes, separator: str, quote: str, has_escapes: bool) -> bytes:
+    """With lines that end in a line feed, single separators, and quotes only around whole cells."""
+    if b"\n" not in data[:BLOCK]:
+        data = data.replace(b"\r", b"\n")
+    if data.startswith(b"x^"):  # Polars would take that for compressed data.
+        data = BOM + data
+    mark, q = re.escape(separator.encode()), quote.encode()
+    if separator == " ":
+        data = re.sub(
+            rb'("[^"\n]*")|(?<=\S)([ \t]+)(?=\S)|[ \t]+', lambda m: m[1] or b" " * bool(m[2]), data
+        )
+    if b'"' not in data and q not in data:
+        return data
+    inside = (
+        rb"(?:[^%b\\]|%b%b|\\[\s\S])*+" % (q, q, q)
+        if has_escapes
+        else rb"(?:[^%b]|%b%b)*+" % (q, q, q)
     )
-    lacking = int((head.widths[:skip] - 1).sum()) + body.height * (body.width - 1) - found
-    empty = body.select(pl.all_horizontal(pl.all().is_null()).sum()).item()
-    return lacking not in (0, empty * (body.width - 1))
+    start = rb"(?:^|(?<=%b)|(?<=\A%b))(?!%b)" % (mark, BOM, BOM)
+    whole = rb" *%b(%b)%b *?(?=%b|\r?$)" % (q, inside, q, mark)
+    stray = rb'([^%b\r\n"]*+"[^%b\r\n]*)' % (mark, mark)
+
+    def requoted(match: re.Match[bytes]) -> bytes:
+        own = match[2] or match[1].replace(q + q, q)
+        own = own.replace(b"\\" + q, q) if has_escapes else own
+        return b'"%b"' % own.replace(b'"', b'""')
+
+    return re.sub(rb"(?m)%b(?:%b|%b)" % (start, whole, stray), requoted, data)
+
+
+def _widths(data: bytes, separator: str) -> list[int]:
+    return [line.count(separator.encode()) + 1 for line in _QUOTED.sub(b"", data).split(b"\n")]

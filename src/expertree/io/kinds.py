@@ -69,18 +69,21 @@ def survey(column: pl.Series, missing: set[str]) -> Survey:
         return Survey("category")
     if text.str.contains(CODE).any() and text.str.contains(r"^[\w -]+$").all():
         return Survey("category", note="holds codes, which are read as labels.")
-    if _mostly(text, numbers):
+    dates = {} if numbers.all() else read_dates(text, or_day_numbers=True)
+    is_date = pl.select(
+        pl.any_horizontal(False, *(one.is_not_null() for one in dates.values()))
+    ).to_series()
+    if _mostly(text, numbers) and not is_date.all():
         marks = read_numerals(text.filter(numbers)).marks
         values = numerals.by_mark["."].fill_null(numerals.by_mark[","]).drop_nulls()
         mark = marks.pop() if len(marks) == 1 else None
         return _survey_numbers(values.alias(column.name), mark, certain=True)
-    dates = read_dates(text)
-    if _mostly(text, dates["day-first"].is_not_null() | dates["month-first"].is_not_null()):
+    if _mostly(text, read_times(text).is_not_null()):
+        return Survey("time")
+    if _mostly(text, is_date):
         day_first, month_first = (values.count() for values in dates.values())
         order = "day-first" if day_first > month_first else "month-first"
         return Survey("date", None if day_first == month_first else order)
-    if _mostly(text, read_times(text).is_not_null()):
-        return Survey("time")
     if 3 * (numerals.parsed & (numerals.units == "")).sum() > len(text):
         word = quoted(text.filter(~numbers)[0])
         return Survey("category", note=f"mixes numbers with text such as {word}: read as labels.")

@@ -1,119 +1,24 @@
-"""Where the table lies in a grid of cells: its header, its rows and what surrounds them."""
+"""The rows under a header: which hold data, and which column a name means."""
 
 import difflib
 import re
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from statistics import median_high
 
 import polars as pl
 
+from expertree.io.header import VALUE, Header, MissingColumnError, Row, holds_values
 from expertree.io.spelling import MISSING_VALUE, fold, matches, tidy
 from expertree.printing import counted, listed, quoted
 
-Row = list[str]
-
-_TOP = 300  # rows searched for the header
 _BOTTOM = 50  # rows searched for totals and footnotes
-_VALUE = re.compile(r"[^\w\[]*\d(?!.*[^\W\d_]{4})(?!/[^\W\d])")  # starts like a number or a date
 _TOTAL = re.compile(
     r"((grand )?totals?|sum|summe|gesamt|totale|totaal|итого|合計|合计|総計|합계):?"
 )
 
 
-class MissingColumnError(ValueError):
-    """The table lacks a column that was asked for."""
-
-
-@dataclass(frozen=True)
-class Header:
-    """The column names by position, and the rows of the grid that they take up."""
-
-    names: list[str]
-    row: int
-    first_data_row: int
-    width: int  # up to the last column that has a name
-
-    def notes(self) -> list[str]:
-        """What was passed over on the way to the first row of data."""
-        notes = [f"The header is on line {self.row + 1}."] if self.row else []
-        for row in range(self.row + 1, self.first_data_row):
-            notes.append(f"Line {row + 1} is read as part of the header.")
-        return notes
-
-
-def find_header(cells: pl.DataFrame, wanted: Sequence[str]) -> Header:
-    """The first full-width row that names the most `wanted` columns, and any units below it."""
-    rows = _rows(cells.head(_TOP))
-    filled = [sum(map(bool, row)) for row in rows]
-    if not any(filled):
-        raise ValueError("The file is empty.")
-    usual = median_high([count for count in filled if count > 1] or [1])
-    keys = {fold(name) for name in wanted}
-    named = [len(keys.intersection(map(fold, row))) for row in rows]
-    at = max(range(len(rows)), key=lambda i: (named[i], 2 * filled[i] > usual, -i))
-    if not named[at]:
-        # Nothing to go by but shape: names of groups of columns repeat or have gaps between them.
-        while (
-            at + 1 < len(rows)
-            and (filled[at + 1] > filled[at] or len(set(rows[at]) - {""}) == 1 < filled[at])
-            and _continues_header(rows[at + 1], rows[at + 2 :])
-        ):
-            at += 1
-        if all(_VALUE.match(cell) for cell in rows[at] if cell):
-            raise MissingColumnError(
-                f"The table has no header: line {at + 1} holds values. Add a line of column names."
-            )
-
-    end = at + 1
-    while end < len(rows) and _continues_header(rows[end], rows[end + 1 :]):
-        end += 1
-    repeats = Counter(rows[at])
-    names = [
-        " ".join(" ".join(parts if repeats[parts[0]] > 1 else parts[:1]).split())
-        for parts in zip(*rows[at:end], strict=True)
-    ]
-    width = max(i + 1 for i, name in enumerate(names) if name)
-    return Header(_distinct(names), at, end, width)
-
-
-def _distinct(names: Sequence[str]) -> list[str]:
-    """Names for the columns that have none, or share one."""
-    names = [name or f"column {i}" for i, name in enumerate(names, start=1)]
-    counts = Counter(names)
-    # Polars takes a name between ^ and $ for a pattern.
-    usable = {n for n in names if counts[n] == 1 and not (n[0] == "^" and n[-1] == "$")}
-    return [n if n in usable else f"{n} (column {i})" for i, n in enumerate(names, start=1)]
-
-
-def _rows(cells: pl.DataFrame) -> list[Row]:
+def rows_of(cells: pl.DataFrame) -> list[Row]:
     flat = tidy(pl.concat([column.cast(pl.String) for column in cells])).fill_null("").to_list()
     return [flat[i :: cells.height] for i in range(cells.height)]
-
-
-def _has_value(row: Row) -> bool:
-    return any(_VALUE.match(cell) for cell in row)
-
-
-def _holds_values(column: Sequence[str]) -> bool:
-    present = [cell for cell in column if cell.lower() not in MISSING_VALUE]
-    return 2 * sum(bool(_VALUE.match(cell)) for cell in present) > len(present)
-
-
-def _continues_header(row: Row, below: list[Row]) -> bool:
-    """Whether a row has only words above columns of values, as a row of units does."""
-    if _has_value(row) or not below:
-        return False
-    if set(row) <= {"", "-"} and row.count("-") > 1:  # A dash is the unit of a plain number.
-        return True
-    words = [
-        _holds_values(column)
-        for cell, column in zip(row, zip(*below, strict=True), strict=True)
-        if cell.lower() not in MISSING_VALUE
-    ]
-    # One word among values, beside ordinary labels, is more likely a slip in the first row.
-    return sum(words) > 1 or (words == [True] and len(row) > 1)
 
 
 def locate(wanted: Sequence[str], names: Sequence[str], hint: str = "") -> dict[str, str]:
@@ -126,6 +31,7 @@ def locate(wanted: Sequence[str], names: Sequence[str], hint: str = "") -> dict[
             continue
         # A wanted "x" must not fall back on a column "X" that is wanted too.
         hits = [i for i in matches(name, names) if names[i] not in wanted]
+        hits = hits or (matches(f"column {name}", names) if name.isdecimal() else [])
         if len(hits) > 1:
             raise ValueError(
                 f"Columns {listed(i + 1 for i in hits)} are all named {quoted(name)}. Rename them."
@@ -141,6 +47,11 @@ def locate(wanted: Sequence[str], names: Sequence[str], hint: str = "") -> dict[
             + (f" Did you mean {quoted(close[0])}?" if close else "")
             + f" The columns are {listed(map(quoted, names), 20)}."
             + (" If those are several, give the --separator." if len(names) == 1 else "")
+            + (
+                " If those are not the names, give --header."
+                if len(names) > 1 and not close
+                else ""
+            )
             + f" {hint}".rstrip()
         )
     return found
@@ -152,12 +63,12 @@ def data_rows(
     """The rows below the header that hold data, and their line numbers."""
     lines = pl.int_range(body.height, dtype=pl.UInt32, eager=True) + header.first_data_row + 1
     blank = _blank(body)
-    end = _end_of_data(body, blank, lines, widths, notes)
+    end = _end_of_data(body, header.width, blank, lines, widths, notes)
     if not end:
         raise ValueError("The table has a header but no rows.")
     body, blank, lines = body.head(end), blank.head(end), lines.head(end)
     if widths is not None:
-        _check_widths(body, header, widths.head(end), blank, lines)
+        _check_widths(body, header, widths.head(end), blank, lines, notes)
     # In a table of one column, an empty line is the only way to write a gap.
     if blank.any() and header.width > 1:
         skipped = lines.filter(blank)
@@ -181,6 +92,7 @@ def _blank(cells: pl.DataFrame) -> pl.Series:
 
 def _end_of_data(
     body: pl.DataFrame,
+    width: int,
     blank: pl.Series,
     lines: pl.Series,
     widths: pl.Series | None,
@@ -191,7 +103,7 @@ def _end_of_data(
         return 0
     end = body.height - int(blank.reverse().arg_min() or 0)
     start = max(0, end - _BOTTOM)
-    rows = _rows(body[start:end])
+    rows = rows_of(body[start:end])
     while len(rows) > 1:
         *above, row = rows
         words = [cell for cell in row if cell]
@@ -199,16 +111,23 @@ def _end_of_data(
             rows.pop()
             continue
         column = [other[row.index(words[0])] for other in above]
-        total = _TOTAL.fullmatch(fold(words[0])) and words[0] not in column and len(row) > 1
-        block = next((other for other in reversed(above) if sum(map(bool, other)) != 1), None)
-        set_apart = block is not None and not any(block)
-        unseparated = widths is not None and widths[end - 1] == 1
-        footnote = (
-            len(words) == 1 < len(row)
-            and not _VALUE.match(words[0])
-            and words[0].lower() not in MISSING_VALUE
-            and words[0] not in column
-            and (set_apart or unseparated or _holds_values(column))
+        total = _TOTAL.fullmatch(fold(words[0])) and words[0] not in column and width > 1
+        apart = next((n for n in reversed(range(len(above))) if not any(above[n])), 0)
+        columns = [*zip(*above[:apart], strict=True)]
+        # Under an empty row, lines with no value where the table has values are remarks.
+        is_remark = (
+            bool(apart)
+            and not any(
+                VALUE.match(cell) and holds_values(own)
+                for line in rows[apart:]
+                for cell, own in zip(line, columns, strict=True)
+            )
+            and (len(words) == 1 or any(map(holds_values, columns)))
+        )
+        unseparated = widths is not None and abs(widths[end - 1]) == 1
+        footnote = width > 1 and words[0] not in column and words[0].lower() not in MISSING_VALUE
+        footnote &= is_remark or (
+            len(words) == 1 and not VALUE.match(words[0]) and (unseparated or holds_values(column))
         )
         if not (total or footnote):
             break
@@ -220,21 +139,26 @@ def _end_of_data(
 
 
 def _check_widths(
-    body: pl.DataFrame, header: Header, widths: pl.Series, blank: pl.Series, lines: pl.Series
+    body: pl.DataFrame,
+    header: Header,
+    widths: pl.Series,
+    blank: pl.Series,
+    lines: pl.Series,
+    notes: list[str],
 ) -> None:
-    """A line with too few or too many cells may have its values under the wrong names."""
-    wrong = (widths < header.width) & ~blank
-    if body.width > header.width:
-        wrong |= ~_blank(body[:, header.width :])
+    """A short line ends in gaps, unless the file breaks off in it. A long one is an error."""
+    is_short = (widths.abs() < header.width) & ~blank
+    wrong = ~_blank(body[:, header.width :]) | (is_short & (widths < 0) & (is_short.sum() == 1))
     if wrong.any():
         at = wrong.arg_true()[0]
         raise ValueError(
-            f"Line {lines[at]} has {counted(widths[at], 'cell')}, but the header on line "
-            f"{header.row + 1} names {counted(header.width, 'column')}. Check its separators and "
-            "quotes, and that the file is not cut off."
-            + (
-                " For one column of decimal commas, give --separator ';'."
-                if header.width == 1
-                else ""
-            )
+            f"Line {lines[at]} has {counted(abs(widths[at]), 'cell')}, but the table has "
+            f"{counted(header.width, 'column')}. Check its separators and quotes, the --header, "
+            "and that the file is not cut off."
+            + " For one column of decimal commas, give --separator ';'."
+            * (header.width == 1)
         )
+    if is_short.any():
+        short = lines.filter(is_short)
+        where = f"{counted(len(short), 'line')} (line {listed(short.head(6))})"
+        notes.append(f"The cells that are lacking at the end of {where} are read as gaps.")

@@ -1,5 +1,7 @@
 """Numbers as people write them: 1,234.5, 1.234,5, (12), 12-, $3, 40% and 7 kg."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -12,6 +14,8 @@ _PARTS = (
     r"(?<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?[.,]?)(?<exponent>[eE][-+]?[0-9]+)?"
     rf"(?<minus>-)?(?<unit>{_UNIT})?(?<close>\))?$"
 )
+_ACCOUNTS_ZERO = rf"^(?:({_CURRENCY}) *-|- *({_CURRENCY}))$"
+_FLAG = r"\d( [bcdefnprsuz]{1,3}|( ?[*†‡]+))$"  # as Eurostat and printed tables mark a value
 # 1.234 is a thousand times larger in Berlin than in London.
 GROUPED_BY_POINTS = r"^[-+]?[1-9][0-9]{0,2}\.[0-9]{3}$"
 CODE = r"^(?:0[0-9]{3,}|[0-9]{17,})$"
@@ -24,6 +28,7 @@ class Numerals:
 
     by_mark: dict[str, pl.Series]
     units: pl.Series
+    flags: Sequence[str] = ()  # footnote marks that were left out
 
     @property
     def parsed(self) -> pl.Series:
@@ -53,7 +58,13 @@ def read_numerals(text: pl.Series) -> Numerals:
 
     # NFKC would turn 10² into 102, but m² is m2.
     simple = text.str.replace_all(r"(^|\P{L})\p{No}", "${1}#").str.normalize("NFKC")
-    parts = simple.str.replace_many(["−", "–", "’"], ["-", "-", "'"]).str.extract_groups(_PARTS)
+    simple = simple.str.replace_many(["−", "–", "’"], ["-", "-", "'"]).str.replace(
+        _ACCOUNTS_ZERO, "${1}${2}0"
+    )
+    flags = simple.str.extract(_FLAG, 1)
+    if 3 * plain.count() < len(text):  # A letter after most numbers is their unit.
+        flags = simple.str.extract(_FLAG, 2)
+    parts = simple.str.strip_suffix(flags.fill_null("")).str.extract_groups(_PARTS)
     minuses = pl.sum_horizontal(
         pl.col("sign").eq_missing("-"), pl.col("open", "late_sign", "minus").is_not_null()
     )
@@ -64,7 +75,8 @@ def read_numerals(text: pl.Series) -> Numerals:
         unit.alias("unit"), *(pl.when(sound).then(_magnitude(m) * sign).alias(m) for m in ".,")
     )
     infinite = plain.is_infinite().fill_null(False)
-    return Numerals({mark: plain.zip_with(infinite, read[mark]) for mark in ".,"}, read["unit"])
+    by_mark = {mark: plain.zip_with(infinite, read[mark]) for mark in ".,"}
+    return Numerals(by_mark, read["unit"], sorted(set(flags.drop_nulls().str.strip_chars())))
 
 
 def _magnitude(mark: str) -> pl.Expr:
@@ -78,22 +90,23 @@ def _magnitude(mark: str) -> pl.Expr:
     return pl.when(digits.str.contains(rf"^(?:{whole})(?:[{mark}][0-9]*)?$")).then(number)
 
 
-def missing_codes(columns: list[pl.Series]) -> dict[str, int]:
+def missing_codes(columns: list[pl.Series]) -> dict[str, float]:
     """Find numbers such as -999 that stand for "not measured", by column name.
 
-    A code is a whole number of -99 or less, far below every other value of its column. It is
+    A code is a number of -99 or less, far below every other value of its column. It is
     either all nines or the lowest value, repeatedly, of three columns.
     """
     lowest = {}
     for column in columns:
         low = column.min()
-        if isinstance(low, int | float) and low <= -99 and low % 1 == 0:
+        if isinstance(low, int | float) and low <= -99:
             count = int((column == low).sum())
             if count == (column <= low / 4).sum() < column.count():
-                lowest[column.name] = (int(low), count)
+                lowest[column.name] = (low if low % 1 else int(low), count)
     repeated = [code for code, count in lowest.values() if count > 1]
     return {
         name: code
         for name, (code, count) in lowest.items()
-        if repeated.count(code) >= 3 or (set(str(-code)) == {"9"} and (count > 1 or code < -99))
+        if repeated.count(code) >= 3
+        or (re.fullmatch(r"-9+(\.9+)?", str(code)) and (count > 1 or code < -99))
     }

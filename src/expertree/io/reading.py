@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import polars as pl
 
@@ -90,6 +90,7 @@ def read_table(
     decimal: str | None = None,
     date_order: str | None = None,
     missing: str | Sequence[str] | None = None,
+    header: int | Literal["none"] | None = None,
 ) -> Table:
     """Read CSV, TSV, gzip, Parquet or a workbook from a path, a binary file or "-".
 
@@ -122,13 +123,16 @@ def read_table(
         How to read 01/02/2024.
     missing : str or list of str, default=None
         Further marks for a gap. Giving any, even "", ends the search for codes such as -999.
+    header : int or "none", default=None
+        The line of the column names, from 1. With "none" they are "column 1", "column 2" and so on.
 
     Returns
     -------
     Table
     """
     gaps = None if missing is None else _names(missing)
-    options = FileOptions(encoding, separator, sheet, decimal, date_order, gaps)
+    habits = {} if like is None else habits_of(like)
+    options = FileOptions(encoding, separator, sheet, decimal, date_order, gaps, header, habits)
     targets, features, ignore, categories = map(_names, (target, features, ignore, categories))
     if task not in (None, *roles.TASKS):
         raise ValueError(f"The task must be {' or '.join(roles.TASKS)}, not {quoted(task)}.")
@@ -222,6 +226,8 @@ def table_like(
     for name, habits in model.model_.file_format.get("columns", {}).items():
         if name in formats:
             formats[name] = replace(formats[name], **habits)
+            if cells.separator != options.habits.get("separator"):  # It is another program's file.
+                formats[name] = replace(formats[name], decimal=None)
 
     found = locate(list(formats), cells.frame.columns)
     cells = replace(cells, frame=pl.DataFrame({name: cells.frame[found[name]] for name in formats}))
@@ -235,11 +241,25 @@ def table_like(
 def remembered_formats(table: Table) -> dict[str, dict[str, Any]]:
     """What a model should keep of how its columns were written, for `table_like`."""
     columns = {
-        name: {"missing": list(f.missing or ()), "date_order": f.date_order, "unit": f.unit}
+        name: {
+            "missing": list(f.missing or ()),
+            "date_order": f.date_order,
+            "unit": f.unit,
+            "decimal": f.decimal,
+        }
         for name, f in table.formats.items()
         if name not in table.left_out
     }
-    return {"columns": columns}
+    habits = dict(table.cells.habits)
+    if habits.get("header") == "none":
+        targets = tuple(int(name.removeprefix("column ")) - 1 for name in table.targets)
+        habits["positions"] = table.cells.frame.width, targets
+    return {"columns": columns, "file": habits}
+
+
+def habits_of(model: Any) -> Mapping[str, Any]:
+    """How the file that a model was fitted on had to be read."""
+    return model.model_.file_format.get("file", {})
 
 
 def _with_targets(

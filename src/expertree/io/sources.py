@@ -1,4 +1,4 @@
-"""Opening files, and the formats that say for themselves where a cell ends."""
+"""Opening files, and reading Parquet."""
 
 import gzip
 import io
@@ -10,12 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-import fastexcel
 import polars as pl
-
-from expertree.io.numerals import GROUPED_BY_POINTS
-from expertree.io.spelling import matches
-from expertree.printing import listed, quoted
 
 Source = str | os.PathLike[str] | IO[bytes]
 Content = Path | bytes
@@ -64,41 +59,6 @@ def parquet_blocks(content: Content, block_rows: int | None) -> Iterator[pl.Data
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         cause = str(error).splitlines()[0]
         raise ValueError(f"The Parquet file is damaged or cut off ({cause}).") from error
-
-
-def workbook_sheets(content: Content, sheet: str | None) -> Iterator[tuple[str, pl.DataFrame]]:
-    """The name and cells, as text, of `sheet` or else of each visible sheet that holds anything."""
-    try:
-        with opened(content) as file:
-            book = fastexcel.read_excel(file.read())
-        names = book.sheet_names
-        if sheet is not None and not matches(sheet, names):
-            raise ValueError(
-                f"No sheet is named {quoted(sheet)}. The sheets are {listed(map(quoted, names))}."
-            )
-        for name in names if sheet is None else [names[matches(sheet, names)[0]]]:
-            text = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
-            if text.height and (sheet is not None or text.visible == "visible"):
-                exact, stored = (
-                    pl.DataFrame(book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype))
-                    for dtype in ("float", "boolean")
-                )
-                columns = zip(pl.DataFrame(text), exact, stored, strict=True)
-                yield name, pl.DataFrame({str(i): _as_text(*c) for i, c in enumerate(columns)})
-    except fastexcel.FastExcelError as error:
-        cause = str(error).splitlines()[0]
-        raise ValueError(f"The file is not a readable workbook ({cause}).") from error
-
-
-def _as_text(text: pl.Series, exact: pl.Series, stored: pl.Series) -> pl.Series:
-    """Cells as text in which stored numbers keep all their digits, and have only one reading.
-
-    Read as booleans, the cells that hold text are null in `stored`.
-    """
-    is_number = stored.is_not_null()
-    rounded = is_number & (text.cast(pl.Float64, strict=False) != exact).fill_null(False)
-    text = exact.cast(pl.String).zip_with(rounded, text)
-    return (text + "0").zip_with(is_number & text.str.contains(GROUPED_BY_POINTS), text)
 
 
 def index_columns(content: Content) -> list[str]:

@@ -16,6 +16,7 @@ MISSING_VALUE = frozenset(
     [word.lower() for word in MISSING]
     + ["none", "nil", "missing", "unknown", "n.a.", "n.a", "#na", "-nan"]
     + [".", "..", "...", "…", "-", "--", "---", "–", "—"]
+    + [":", *(f": {flag}" for flag in "bcdefnprsuz")]  # Eurostat's
 )
 TRUTH = {
     **dict.fromkeys(["yes", "y", "true", "t"], True),

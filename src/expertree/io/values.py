@@ -26,6 +26,7 @@ class Format:
     missing: tuple[str, ...] | None = None  # its own marks for a gap; None: look for a code
     date_order: str | None = None
     unit: str = ""
+    decimal: str | None = None
 
 
 class Interpreter:
@@ -74,6 +75,7 @@ class Interpreter:
         if column.dtype == pl.Duration:
             column = column.dt.total_microseconds() / 1e6
         if kind != "category" and kind == native_kind(column.dtype):
+            self._learn(name, decimal="." if kind == "number" else None)
             return self._finite(column) if kind == "number" else dates.plainest(column)
         if kind == "date" and (quick := dates.read_iso_dates(column)) is not None:
             return dates.plainest(quick)
@@ -123,6 +125,7 @@ class Interpreter:
             return None
         if mark == ",":
             self._notes[name].append("A comma in a number is read as the decimal mark.")
+        self._learn(name, decimal=mark)
         return values
 
     def _numbers(self, name: str, spellings: _Spellings) -> pl.Series:
@@ -134,13 +137,16 @@ class Interpreter:
         separator, commas = self.cells.separator, spellings.text.str.contains(",").any()
         mark = "." if not separator and read.marks == {"."} else self.options.decimal
         usual = "." if separator == "," or (separator != ";" and not commas) else None
+        usual = self.formats[name].decimal or usual
         mark = mark or self._settle(spellings, read.by_mark, usual, "--decimal . or --decimal ,")
         values = read.by_mark[mark]
         spellings.refuse(values.is_null(), f"is not a number with {mark!r} as its decimal mark.")
         if commas:
             role = "the decimal mark" if mark == "," else "a thousands mark"
             self._notes[name].append(f"A comma in a number is read as {role}.")
-        self._learn(name, unit=unit)
+        self._learn(name, unit=unit, decimal=mark)
+        if read.flags:
+            self._note(name, f"has footnote marks ({listed(read.flags)}), which are left out.")
         if unit.lower() in _MULTIPLIERS and (read.units == "").any():
             spellings.refuse(read.units == unit, "is on another scale than the bare numbers.")
         if unit == "%" and not {"%", "pct", "percent", "percentage"}.intersection(words(name)):
@@ -180,7 +186,7 @@ class Interpreter:
         if len(plain) and not (days := dates.read_day_numbers(plain)).has_nulls():
             self._note(name, f"is read as dates: {spellings.text[0]} is {days.dt.date()[0]}.")
             return dates.plainest(days)
-        by_order = dates.read_dates(spellings.text)
+        by_order = dates.read_dates(spellings.text, or_day_numbers=True)
         day_first, month_first = by_order.values()
         self._refuse_strays(spellings, day_first.is_null() & month_first.is_null(), "is not a date")
         if day_first.equals(month_first) and not spellings.text.str.contains(r"^\d\d?[-/]\d").any():

@@ -1,6 +1,7 @@
 """Writing a table to a file or to standard output. A failure leaves the old file as it was."""
 
 import gzip
+import io
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -10,9 +11,9 @@ from typing import BinaryIO
 import polars as pl
 
 from expertree.io.atomic import replacing
-from expertree.printing import printable
+from expertree.printing import printable, quoted
 
-_SHEET_ROWS = 1_048_575
+_SHEET_ROWS, _SHEET_COLUMNS, _CELL_LETTERS = 1_048_575, 16_384, 32_767
 _FORMULA = r"^[\s]*[-+=@]."
 _SIGNED_NUMBER = r"^\s*[-+] ?\p{Sc}?[0-9.,' \xa0]+(?:[eE][-+]?[0-9]+)?[ %\p{Sc}]*$"
 
@@ -48,9 +49,34 @@ def _delimited(blocks: Iterable[pl.DataFrame], separator: str) -> Iterator[str]:
         if i == 0:
             names = _inert(pl.Series(block.columns)).to_frame().transpose()
             yield names.write_csv(separator=separator, include_header=False)
-        text = (pl.String, pl.Categorical, pl.Enum)
-        safe = pl.DataFrame([_inert(c.cast(pl.String)) if c.dtype in text else c for c in block])
+        safe = pl.DataFrame([_inert(c) if c.dtype == pl.String else c for c in map(_flat, block)])
         yield safe.write_csv(separator=separator, include_header=False)
+
+
+def _flat(column: pl.Series) -> pl.Series:
+    """A column as a cell of text or of a sheet can hold it."""
+    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
+        raise ValueError(
+            f"Column {quoted(column.name)} holds {column.dtype}, which only .parquet can keep."
+        )
+    if column.dtype == pl.Duration:
+        return column.dt.to_string("iso")
+    return column.cast(pl.String) if column.dtype in (pl.Categorical, pl.Enum) else column
+
+
+def _for_sheet(column: pl.Series) -> pl.Series:
+    """What a sheet would round, or cannot count, becomes text."""
+    if column.dtype == pl.String and (column.str.len_chars() > _CELL_LETTERS).any():
+        raise ValueError(
+            f"Column {quoted(column.name)} has text of over {_CELL_LETTERS:,} characters, which a "
+            "sheet cannot hold. Write .csv or .parquet instead."
+        )
+    is_long = (column.dtype.is_integer() or column.dtype.is_decimal()) and (
+        column.cast(pl.String).str.strip_chars("-0.").str.len_chars().gt(15)
+        | column.cast(pl.Float64).abs().ge(1e15)
+    ).any()
+    is_early = column.dtype in (pl.Date, pl.Datetime) and (column.dt.year() <= 1900).any()
+    return column.cast(pl.String) if is_long or is_early else column
 
 
 def _inert(text: pl.Series) -> pl.Series:
@@ -66,7 +92,8 @@ def _write_parquet(blocks: Iterable[pl.DataFrame], file: BinaryIO, folder: Path)
         parts = []
         for i, block in enumerate(blocks):
             parts.append(Path(scratch, f"{i}.parquet"))
-            block.write_parquet(parts[-1], compression="uncompressed")
+            block.write_parquet(packed := io.BytesIO(), compression="uncompressed")
+            parts[-1].write_bytes(packed.getbuffer())
         pl.scan_parquet(parts, glob=False).sink_parquet(file)
 
 
@@ -76,10 +103,14 @@ def _write_workbook(blocks: Iterable[pl.DataFrame], file: BinaryIO) -> None:
     frames = []
     for block in blocks:
         frames.append(block)
-        if sum(frame.height for frame in frames) > _SHEET_ROWS:
-            raise ValueError(f"A sheet holds {_SHEET_ROWS:,} rows. Write .csv or .parquet instead.")
+        if sum(frame.height for frame in frames) > _SHEET_ROWS or block.width > _SHEET_COLUMNS:
+            raise ValueError(
+                f"A sheet holds {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns. Write .csv or "
+                ".parquet instead."
+            )
+    columns = [_for_sheet(_flat(column)) for column in pl.concat(frames)]
     with xlsxwriter.Workbook(
-        file,
+        packed := io.BytesIO(),
         {
             "in_memory": True,
             "nan_inf_to_errors": True,
@@ -90,5 +121,6 @@ def _write_workbook(blocks: Iterable[pl.DataFrame], file: BinaryIO) -> None:
         sheet = book.add_worksheet("predictions")
         sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
         sheet.freeze_panes(1, 0)
-        for j, column in enumerate(pl.concat(frames)):
+        for j, column in enumerate(columns):
             sheet.write_column(0, j, [column.name, *column])
+    file.write(packed.getbuffer())

@@ -276,7 +276,7 @@ class ReplayQ(plots.Plotted):
         own.learner.optimizer = None
         with single_threaded_blas(), progress_bar(self.verbose, "Learning") as report:
             for n in range(n_rounds):
-                own.learner.learn(self._round(n / n_rounds)._replace(leniency=0.0))
+                own.learner.learn(self._round(n / n_rounds)._replace(leniency=LEAST_LENIENCY))
                 report(n / n_rounds)
         return self
 

@@ -51,12 +51,12 @@ def distill(
     plain, (student, embedding) = _plain(teacher), _with_fewer_waves(teacher, recipe.model, rows)
     count = min(recipe.max_steps * BATCH_SIZE // EPOCHS, MAX_CELLS // len(plain.encoder.features))
     made = synthetic_rows(plain.encoder, rows, count, rng)
-    lessons = concatenate([
-        _labelled(plain, student, made.take(block), rng, compute) for block in row_blocks(count, 2**15)
-    ])  # fmt: skip
+    blocks = map(made.take, row_blocks(count, 2**15))
+    lessons = concatenate([_labelled(plain, student, some, rng, compute) for some in blocks])
+    n_waves = len(embedding.network[0].weight) if embedding and embedding.network else 0
     recipe = replace(
         recipe,
-        n_embedded=embedding and (len(embedding.network[0].weight) if embedding.network else 0),
+        n_embedded=n_waves if embedding else None,
         objective=imitation,
         bounds=_bounds(teacher),
         batch_size=BATCH_SIZE,
