@@ -64,9 +64,10 @@ def disguised(env, seed):
 def greedy_return(act, env, episodes=20):
     total = 0.0
     for episode in range(episodes):
-        state, is_over = env.reset(seed=10_000 + episode)[0], False
+        (state, info), is_over = env.reset(seed=10_000 + episode), False
         while not is_over:
-            state, reward, terminated, truncated, _ = env.step(act(state))
+            mask = {"action_mask": info["action_mask"]} if "action_mask" in info else {}
+            state, reward, terminated, truncated, info = env.step(act(state, **mask))
             total, is_over = total + reward, terminated or truncated
     return total / episodes
 

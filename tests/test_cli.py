@@ -356,3 +356,43 @@ def test_a_panel_is_told_from_a_grid_of_measurements(is_subject, tmp_path, capsy
     options = ["--target", "y", "--model", "linear", "--tree", 1, "--out", tmp_path / "m.npz"]
     assert command("fit", tmp_path / "t.csv", *options) == 0
     assert ("seems to name subjects" in capsys.readouterr().out) == is_subject
+
+
+def test_cells_below_a_limit_are_censored_in_every_command(run):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=400).round(2)
+    lead = np.exp(x + 0.5 * rng.normal(size=400))
+    cells = ["<1.0" if value < 1 else f"{value:.2f}" for value in lead]
+    pl.DataFrame({"x": x, "lead": cells}).write_csv("lead.csv")
+    assert "censored" in run("fit lead.csv --target lead --model linear --out m.npz").out
+    model = expertree.load("m.npz")
+    assert model.coef_[0, 0] == pytest.approx(1, abs=0.07)
+    scores = json.loads(run("evaluate m.npz lead.csv --json").out)
+    assert scores["nll"] == pytest.approx(-model.log_likelihood_ / 400, abs=0.01)
+    run("explain m.npz lead.csv")
+    run("predict m.npz lead.csv")
+
+
+def test_survival_formulas_and_ordered_classes_at_the_command_line(run):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(1, 9, 500)
+    life = x * rng.weibull(2, 500)
+    grade = np.array(["low", "mid", "high"])[np.digitize(x + rng.logistic(size=500), [4, 6])]
+    table = {
+        "x": x,
+        "life": np.minimum(life, 5),
+        "died": np.where(life < 5, "yes", "no"),
+        "grade": grade,
+    }
+    pl.DataFrame(table).write_csv("t.csv")
+    run(
+        "fit t.csv --target life --event died --model linear --formula log(x) --out m.npz --report r.html"
+    )
+    assert expertree.load("m.npz").coef_[0, 0] == pytest.approx(1, abs=0.1)
+    run("evaluate m.npz t.csv")
+    run("predict m.npz t.csv --above 3")
+    orders = "--order low --order mid --order high"
+    run(
+        f"fit t.csv --target grade --feature x --model linear {orders} --l1 auto --out g.npz --report g.html"
+    )
+    assert expertree.load("g.npz").coef_[0, 0] == pytest.approx(1, abs=0.15)

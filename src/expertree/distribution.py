@@ -11,6 +11,7 @@ from expertree.core import summaries
 from expertree.core.arrays import map_arrays
 from expertree.core.ensemble import Components
 from expertree.core.families import Family
+from expertree.core.response import EXACT
 from expertree.data.dataset import column_names
 from expertree.data.targets import ClassTarget, NumericTarget, Target
 from expertree.docstrings import documented, shared
@@ -138,7 +139,8 @@ class Distribution(_Mixtures):
         {at_y}
         """
         log_density = self._each_row(summaries.log_density, self._encode(y))
-        return log_density - np.log(self._target.spread).sum()
+        side = self._mixture.known.side  # A censored row has a probability, which has no unit.
+        return log_density - np.log(self._target.spread).sum() * (side is None or side[0] == EXACT)
 
     @_documented
     def pdf(self, y: ArrayLike) -> np.ndarray:
@@ -188,6 +190,41 @@ class Distribution(_Mixtures):
         wanted = quantile_levels(levels)
         found = self._each_row(partial(summaries.quantiles, levels=wanted))
         return self._target.decode(found if np.ndim(levels) else found[:, 0])
+
+    def tail_mean(self, level: float) -> np.ndarray:
+        """The mean of the outcomes above a quantile: the tail value at risk, or expected shortfall.
+
+        Parameters
+        ----------
+        level : float
+            Between 0 and 1. With 0.99, it is the mean of the worst hundredth.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
+        own = partial(summaries.tail_mean, level=quantile_levels(level).item())
+        return self._target.decode(self._each_row(own))
+
+    def quantile_residuals(self, y: ArrayLike, random_state: Seed = 0) -> np.ndarray:
+        """Φ⁻¹(F(y)), which is standard normal if the model is right (Dunn and Smyth, 1996).
+
+        A count, a point mass or a censored row is placed at random within its probability.
+
+        Parameters
+        ----------
+        y : array-like
+            A value for each row.
+        random_state : int or Generator, default=0
+            The seed for that.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
+        Y = self._encode(y)
+        places = np.random.default_rng(random_state).random(Y.shape)
+        return self._target.shaped(self._each_row(summaries.quantile_residuals, Y, places))
 
     def interval(self, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """The ends of the central interval that holds `coverage` of the probability.

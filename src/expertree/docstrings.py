@@ -25,21 +25,34 @@ exposure : array-like of shape (n_rows,) or column name, default=None
     The time or the number of units at risk, which multiplies the mean under a log link.
 trials : array-like of shape (n_rows,) or column name, default=None
     The attempts of which y counts the successes, for the binomial family.
+[censoring]
+event : array-like of bool or column name, default=None
+    0 where the row is censored on the right: its outcome lies somewhere above y.
+below : array-like of bool or column name, default=None
+    1 where it is censored on the left, as under a limit of detection.
+upper : array-like or column name, default=None
+    For censoring in an interval: the outcome lies between y and this. A gap or ∞ is no limit.
+entry : array-like or column name, default=None
+    For left truncation: the row is in the table only because its outcome exceeded this.
+[more]
+**censoring : array-like or column name
+    Any of `event`, `below`, `upper` and `entry`, as in `fit`.
 [extras]
 **extras : array-like or column name
-    Any of `sample_weight`, `groups`, `offset`, `exposure` and `trials`, as in `fit`.
+    `sample_weight`, `groups`, `offset`, `exposure` and `trials`, and the censoring, as in `fit`.
 [classes]
 classes : array-like, default=None
     All the classes, for a first call.
 [family]
 family : str or Family, default="auto"
     The experts' density: "normal", "student_t", "lognormal", "gamma", "poisson",
-    "negative_binomial", "binomial", "beta", a name such as "hurdle_gamma" or
+    "negative_binomial", "binomial", "beta", "weibull", "tweedie", a name such as "hurdle_gamma" or
     "zero_inflated_poisson", or an instance from `expertree.core.families`. "auto" respects the
     values that the target can take, and `family_` tells what it chose.
 [class_family]
-family : {"auto", "bernoulli", "categorical"}, default="auto"
-    It follows from the number of classes.
+family : {"auto", "bernoulli", "categorical", "ordinal"} or Ordinal, default="auto"
+    It follows from the number of classes, unless they are ordered. Labels that are not numbers
+    then need `Ordinal(order=[...])`.
 class_weight : dict or "balanced", default=None
     Each class's weight. "balanced" counts rows by their weights. Probabilities are then those of
     the weighted table.

@@ -5,6 +5,7 @@ LIMITS = {
     "tree levels": 32,
     "columns": 20_000,
     "category levels": 5_000,
+    "levels of a number in a formula": 100,
     "labels in an observation": 1_000_000,
     "classes": 5_000,
     "targets": 100,

@@ -26,9 +26,10 @@ from expertree.core.predictive import (
     coefficient_variance,
     drift,
 )
+from expertree.data.censoring import censored_response
 from expertree.data.dataset import Dataset, Partition
 from expertree.data.encoding import Encoder
-from expertree.data.extras import EXTRAS
+from expertree.data.extras import CENSORING, EXTRAS, are_rates
 from expertree.data.schema import UNSEEN
 from expertree.data.tables import ColumnLike, TableLike
 from expertree.data.targets import ClassTarget, Target
@@ -181,7 +182,9 @@ class Model:
         extras = dict(given)
         for name, column in self.extras.items():
             changes_prediction = EXTRAS[name].prediction
-            if needs is None:
+            if name in CENSORING:
+                is_needed = y is not None
+            elif needs is None:
                 is_needed = changes_prediction and (name != "trials" or y is not None)
             else:
                 is_needed = name in needs
@@ -203,11 +206,24 @@ class Model:
         If `strict`, a target that the family cannot produce is an error.
         """
         X, extras = partition.values(self.encoder.schema, self.owner), partition.extras
+        self.encoder.check(X)
         if partition.y is None and not extras:
             return Rows(X)
         y = None if partition.y is None else self.target.encode(partition.y, partition.target_names)
         response = Response(y, extras["trials"][:, None] if "trials" in extras else None)
         weight = extras.get("sample_weight")
+        if CENSORING & extras.keys():
+            if y is None or "trials" in extras or isinstance(self.target, ClassTarget):
+                raise ValueError(f"{min(CENSORING & extras.keys())} needs a continuous target y.")
+            response = censored_response(y, extras, self.target, self.family)
+        elif strict and y is not None and weight is not None and self.takes_as_rates(y, weight):
+            # The weights are exposures, and so y times them are counts.
+            exposure = np.where(weight > 0, weight, 1) * extras.get("exposure", 1)
+            response, extras = (
+                Response((y * weight[:, None]).round()),
+                {**extras, "exposure": exposure},
+            )
+            weight = None if weight.all() else 1.0 * (weight > 0)
         counted = slice(None) if weight is None or weight.all() else weight > 0
         checked = response if strict else response._replace(value=None)
         self.family.check_response(map_arrays(lambda array: array[counted].T, checked))
@@ -219,6 +235,13 @@ class Model:
                 "it as exposure."
             )
         return Rows(X, response, weight, self.offset_of(extras), extras.get("groups"))
+
+    def takes_as_rates(self, y: np.ndarray, weight: np.ndarray) -> bool:
+        return self.family.discrete and self.family.link is LOG and are_rates(y, weight)
+
+    @property
+    def is_censored(self) -> bool:
+        return bool(CENSORING & self.extras.keys())
 
     def all_rows(self, dataset: Dataset, strict: bool = True) -> Rows:
         return concatenate(list(dataset.map(partial(self.rows, strict=strict))))

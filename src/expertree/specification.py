@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from expertree import arguments as check
-from expertree.core.families import Family, regression_family
+from expertree.core.families import Family, Ordinal, regression_family
 from expertree.core.mixture import Architecture
 from expertree.core.tree import Tree
 from expertree.data.dataset import Dataset, Partition
 from expertree.data.encoding import Encoder, Style
+from expertree.data.extras import CENSORING
+from expertree.data.formulas import Formulas, Inputs
 from expertree.data.profile import Profile, profile_of
 from expertree.data.repeats import Repeats
 from expertree.data.screening import without_wild_rows
@@ -38,6 +40,7 @@ class Specification(NamedTuple):
     class_weight: object = None
     weight_type: WeightType = "auto"
     drops_outliers: bool = False
+    formulas: Formulas | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,7 @@ class Setup(NamedTuple):
     profile: Profile
     notes: list[str]
     warnings: list[str]
+    inputs: Inputs | None = None  # Where there are formulas.
 
     @property
     def sample(self) -> Rows:
@@ -89,6 +93,8 @@ class Setup(NamedTuple):
 
 def set_up(dataset: Dataset, wanted: Specification, classes: ArrayLike | None = None) -> Setup:
     """Choose the encoder, target and weighting. `classes` may name some that the rows lack."""
+    if wanted.formulas:
+        dataset = wanted.formulas.on_its_columns(dataset)
     profile, wild = profile_of(dataset, wanted.has_classes, wanted.max_levels), None
     if wanted.drops_outliers:
         dataset, wild = without_wild_rows(dataset, profile)
@@ -99,7 +105,14 @@ def set_up(dataset: Dataset, wanted: Specification, classes: ArrayLike | None = 
         labels = np.array(list(profile.class_totals), profile.y.dtype)
         target = ClassTarget.fit(labels if classes is None else classes, profile.target_names)
         family, n_classes = target.family, len(target.classes)
-        check.one_of(f"family, for {n_classes} classes,", wanted.family, ["auto", family.name])
+        if isinstance(asked := wanted.family, Ordinal) or asked == "ordinal":
+            family = (asked if isinstance(asked, Ordinal) else Ordinal()).for_classes(
+                target.classes
+            )
+        else:
+            check.one_of(
+                f"family, for {n_classes} classes,", asked, ["auto", family.name, "ordinal"]
+            )
     else:
         named = (
             _family_for_extras(profile, wanted) if check.is_auto(wanted.family) else wanted.family
@@ -107,12 +120,16 @@ def set_up(dataset: Dataset, wanted: Specification, classes: ArrayLike | None = 
         q = profile.extremes.shape[1]
         family = regression_family(named, q, q <= wanted.max_correlated)
         target, family = _numeric_target(profile, family, wanted.style)
-    encoder = Encoder.fit(profile, wanted.style, wanted.most_indicators)
+    if CENSORING & dataset.extras.keys() and "time" in dataset.extras:
+        raise ValueError("A forecast cannot be made from censored rows. Leave time out.")
+    encoder, inputs = Encoder.fit(profile, wanted.style, wanted.most_indicators), None
+    if wanted.formulas:
+        encoder, inputs = wanted.formulas.encoder(profile, encoder)
     model = Model(encoder, target, family, dataset.extras, owner=wanted.owner)
     weighting = _weighting(model, profile, wanted)
     model = replace(model, weight_unit=weighting.relative_unit)
     notes = [*_notes(model, profile, weighting, wanted)]
-    return Setup(model, dataset, weighting, profile, notes, [wild] if wild else [])
+    return Setup(model, dataset, weighting, profile, notes, [wild] if wild else [], inputs)
 
 
 def with_family(setup: Setup, family: Family) -> Setup:
@@ -153,7 +170,7 @@ def architecture(
     shape = replace(shape, gate_inputs=inputs_of(gate_features))
     if scale is None:
         return shape
-    if family.n_dispersion == family.n_varying:
+    if family.n_dispersion == family.n_varying or family.has_classes:
         owner = "a classifier" if family.has_classes else f"the {type(family).__name__} family"
         raise ValueError(f"scale has no meaning for {owner}.")
     if isinstance(scale, str):
@@ -175,6 +192,9 @@ def _family_for_extras(profile: Profile, wanted: Specification) -> str:
     are_counts = bool(((extremes >= 0) & (extremes % 1 == 0)).all())
     if "trials" in extras:
         return "binomial"
+    if CENSORING & extras.keys():
+        is_positive = (extremes > 0).all() or ((extremes >= 0).all() and "upper" in extras)
+        return "normal" if not is_positive else "lognormal" if "below" in extras else "weibull"
     if "exposure" in extras:
         return wanted.count_family if are_counts else "gamma" if extremes.all() else "hurdle_gamma"
     if "offset" in extras and are_counts and not _is_additive(profile):
@@ -193,7 +213,10 @@ def _weighting(model: Model, profile: Profile, wanted: Specification) -> Weighti
     weight_type = check.one_of("weight_type", wanted.weight_type, ["auto", "frequency", "relative"])
     is_counted = profile.weight > 0
     weight, unit, by_class = profile.weight[is_counted], None, None
-    if weight_type == "relative" or (weight_type == "auto" and (weight % 1).any()):
+    is_exposure = not wanted.has_classes and model.takes_as_rates(profile.counted_targets, weight)
+    if not is_exposure and (
+        weight_type == "relative" or (weight_type == "auto" and (weight % 1).any())
+    ):
         unit = float(weight.mean()) if "sample_weight" in model.extras else None
     if wanted.class_weight is not None and isinstance(target := model.target, ClassTarget):
         totals = np.array([profile.class_totals[label] for label in target.classes.tolist()])

@@ -6,12 +6,16 @@ from typing import Annotated, Any
 import typer
 
 from expertree.cli.options import (
+    Below,
     Data,
+    Entry,
+    Event,
     Exposure,
     Model,
     Offset,
     Target,
     Trials,
+    Upper,
     Weights,
     reads_a_table,
 )
@@ -29,6 +33,10 @@ def evaluate(
     offset: Offset = None,
     exposure: Exposure = None,
     trials: Trials = None,
+    event: Event = None,
+    below: Below = None,
+    upper: Upper = None,
+    entry: Entry = None,
     reading: dict[str, Any],
 ) -> None:
     """Score a model on rows whose target is known."""
@@ -39,7 +47,8 @@ def evaluate(
 
     model = load_model(model_file)
     check_targets(model, target)
-    roles = roles_for(model, sample_weight=weights, offset=offset, exposure=exposure, trials=trials)
+    known = {"sample_weight": weights, "offset": offset, "exposure": exposure, "trials": trials}
+    roles = roles_for(model, True, **known, event=event, below=below, upper=upper, entry=entry)
     targets = target or model.target_names_
     table = read_table(data, targets, aside=kinds_of(roles), like=model, **reading)
     rows = model.model_.all_rows(dataset_of(table, roles, model), strict=False)

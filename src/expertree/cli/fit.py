@@ -10,11 +10,15 @@ import typer
 
 from expertree.cli.explain import report_on_fit
 from expertree.cli.options import (
+    Below,
     Data,
+    Entry,
+    Event,
     Exposure,
     Offset,
     Report,
     Trials,
+    Upper,
     Weights,
     option,
     reads_a_table,
@@ -55,6 +59,10 @@ def fit(
     offset: Offset = None,
     exposure: Exposure = None,
     trials: Trials = None,
+    event: Event = None,
+    below: Below = None,
+    upper: Upper = None,
+    entry: Entry = None,
     tree: Annotated[
         str | None, option("Children per level, as 4 or 2x3, or auto.", "SHAPE")
     ] = None,
@@ -62,6 +70,16 @@ def fit(
     scale: Annotated[str | None, option("expert, shared, input or a fixed sigma.", "HOW")] = None,
     expert_feature: Annotated[Names, option("A column for the experts. Repeatable.", "COL")] = None,
     gate_feature: Annotated[Names, option("A column for the gates. Repeatable.", "COL")] = None,
+    formula: Annotated[
+        str | None, option("The linear experts' terms, as 'a * b'.", "TERMS")
+    ] = None,
+    gate_formula: Annotated[str | None, option("The linear gates' terms.", "TERMS")] = None,
+    l1: Annotated[
+        str | None, option("A lasso penalty for linear models, or auto.", "N|auto")
+    ] = None,
+    order: Annotated[
+        Names, option("An ordered class, from the lowest. Repeatable.", "LABEL")
+    ] = None,
     members: Annotated[int | None, option("Trees in the ensemble.", "N", min=1)] = None,
     class_weight: Annotated[Literal["balanced"] | None, option("Count classes equally.")] = None,
     settings: Annotated[
@@ -87,6 +105,7 @@ def fit(
     from expertree.cli.cache import keep_compiled_code
     from expertree.cli.long_parquet import LongParquet
     from expertree.cli.rows import dataset_of, given, kinds_of
+    from expertree.core.families import Ordinal
     from expertree.data.sources import Scratch
     from expertree.io.layout import locate
     from expertree.io.reading import read_table, remembered_formats
@@ -99,14 +118,23 @@ def fit(
         offset=offset,
         exposure=exposure,
         trials=trials,
+        event=event,
+        below=below,
+        upper=upper,
+        entry=entry,
     )
-    if task is None and (
-        offset or exposure or trials or family not in (None, "bernoulli", "categorical")
+    if order and family not in (None, "ordinal"):
+        raise ValueError(f"--order is for ordered classes, and not for --family {family}.")
+    if order or family == "ordinal":
+        task = task or "classification"
+    elif task is None and (
+        roles.keys() - {"sample_weight", "groups"}
+        or family not in (None, "bernoulli", "categorical")
     ):
         task = "regression"
     # These need all rows at hand.
     long = None if report or class_weight else LongParquet.at(data)
-    table = (long.sample if long else partial(read_table, data))(
+    table = (long.sample if long else partial(read_table, data, censored=True))(
         target,
         task=task,
         features=feature or (),
@@ -116,6 +144,9 @@ def fit(
         **reading,
     )
     say(*table.summary())
+    if twice := roles.keys() & table.censoring.keys():
+        raise ValueError(f"The target's cells say which are censored, so leave out --{min(twice)}.")
+    roles |= table.censoring
     if not table.features:
         raise ValueError("No column is left to predict from. Name some with --feature.")
 
@@ -132,7 +163,10 @@ def fit(
 
     parameters = given(
         tree=tree and tree_shape(tree),
-        family=family,
+        family=Ordinal(order=order) if order else family,
+        formula=formula,
+        gate_formula=gate_formula,
+        l1=l1 and _value(l1),
         scale=scale and _value(scale),
         expert_features=columns(expert_feature),
         gate_features=columns(gate_feature),

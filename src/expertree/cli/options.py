@@ -23,6 +23,10 @@ Weights = Annotated[str | None, option("A column that says how many times each r
 Offset = Annotated[str | None, option("A column that is added to the linear predictor.", "COL")]
 Exposure = Annotated[str | None, option("A column of time or units at risk, for counts.", "COL")]
 Trials = Annotated[str | None, option("The column of trials, for the binomial family.", "COL")]
+Event = Annotated[str | None, option("A column that is 0 where y is only a lower limit.", "COL")]
+Below = Annotated[str | None, option("A column that is 1 where y is only an upper limit.", "COL")]
+Upper = Annotated[str | None, option("The other end of an interval that begins at y.", "COL")]
+Entry = Annotated[str | None, option("The time from which each row was observed.", "COL")]
 Report = Annotated[Path | None, option("Write one self-contained HTML page.", "FILE.html")]
 
 _FILE_OPTIONS = {

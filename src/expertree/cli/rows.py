@@ -19,11 +19,11 @@ Roles = Mapping[str, str]
 
 def dataset_of(table: Table, roles: Roles, model: Any = None) -> Dataset:
     """The rows of a table. Classes become those of `model`, if it has any."""
-    extra = {}
+    extra, roles = {}, {**roles, **table.censoring}
     for role, wanted in roles.items():
         name = locate([wanted], table.frame.columns)[wanted]
         column = table.frame[name]
-        if column.has_nulls():
+        if column.has_nulls() and not EXTRAS[role].is_open:
             raise table.cells.refusal(name, column.is_null(), "is a gap, where none may be.")
         extra[role], rule = column.to_numpy(), EXTRAS[role]
         if rule.is_valid and not (is_valid := rule.is_valid(extra[role])).all():
@@ -55,9 +55,13 @@ def load_model(path: Path) -> Any:
     return model
 
 
-def roles_for(model: Any, **columns: str | None) -> dict[str, str]:
+def roles_for(model: Any, has_target: bool = False, **columns: str | None) -> dict[str, str]:
     """The columns that the model's predictions depend on beside X, updated by `columns`."""
-    trained = {role: name for role, name in model.model_.extras.items() if EXTRAS[role].prediction}
+    trained = {
+        role: name
+        for role, name in model.model_.extras.items()
+        if EXTRAS[role].prediction or (has_target and EXTRAS[role].censors)
+    }
     roles = trained | given(**columns)
     for role in [role for role, name in roles.items() if name is None and role != "trials"]:
         raise ValueError(f"The model was fitted with {role}. Name its column with --{role}.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from expertree.core.arrays import Array, namespace
+from expertree.core.arrays import Array, map_arrays, namespace
 from expertree.core.families import LOG, Family
 from expertree.core.layers import Dense
 from expertree.core.mixture import (
@@ -124,6 +124,10 @@ def loss_and_gradient(
     share, total = sample_shares(batch)
     values = forward(model, params, batch, masks)
     loss, signal = objective(model.family.given(batch.response), values, batch.Y, share)
+    if batch.response.entry is not None:  # E gains the log probability of having entered.
+        entered = batch.response.at_entry(batch.Y)
+        E, own = likelihood(model.family.given(entered), values, entered.value, share)
+        loss, signal = loss - E, map_arrays(lambda a, b: a - b, signal, own)
     gradient = backward(model, params, batch, values, signal).params
     if l2 is None:
         return loss, gradient

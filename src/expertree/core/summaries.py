@@ -3,7 +3,7 @@
 Each function takes a family and the mixtures' components. Targets y and results are (q, m).
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.special import ndtri
@@ -13,6 +13,7 @@ from expertree.core.ensemble import Components
 from expertree.core.families import Family
 from expertree.core.families.marginals import Marginal
 from expertree.core.mixture import blend
+from expertree.core.response import ABOVE, BELOW
 
 
 def component_means(family: Family, mixture: Components) -> np.ndarray:
@@ -45,6 +46,9 @@ def log_density(family: Family, mixture: Components, y: np.ndarray) -> np.ndarra
     with np.errstate(all="ignore"):
         own = family.given(mixture.known).log_density(mixture.z, mixture.s, y)
         log_p = logsumexp(mixture.log_weight + own, axis=0)[0]
+    if mixture.known.entry is not None:
+        entered = mixture.known.at_entry(y)
+        log_p = log_p - log_density(family, mixture._replace(known=entered), entered.value)  # type: ignore[arg-type]
     impossible = np.isnan(log_p) | (family.discrete & (y % 1 != 0).any(axis=0))
     return np.where(impossible, -np.inf, log_p)
 
@@ -163,13 +167,43 @@ def crps(family: Family, mixture: Components, y: np.ndarray) -> np.ndarray:
     marginal = component_marginals(family, mixture)
     if closed_form := getattr(marginal, "mixture_crps", None):
         return closed_form(np.exp(mixture.log_weight)[:, None], y)
+    return _integral(family, mixture, y, lambda t: (cdf(family, mixture, t) - (t >= y)) ** 2)
+
+
+def tail_mean(family: Family, mixture: Components, level: float) -> np.ndarray:
+    """q + E (Y − q)₊ / (1 − level) at the quantile q.
+
+    E (Y − q)₊ is the mean, less q, plus ∫ F up to q. So a long upper tail need not be integrated.
+    """
+    q = quantile(family, mixture, level)
+    shortfall = _integral(family, mixture, q, lambda t: cdf(family, mixture, t) * (t < q))
+    return q + np.maximum(mean(family, mixture) - q + shortfall, 0) / (1 - level)
+
+
+def quantile_residuals(
+    family: Family, mixture: Components, y: np.ndarray, places: np.ndarray
+) -> np.ndarray:
+    """`places` are uniform draws, which say where in its range of F each row falls."""
+    *_, side, upper, entry = mixture.known
+    before = y - 1 if family.discrete else np.nextafter(y, -np.inf)
+    more, less = sf(family, mixture, before), sf(family, mixture, y)
+    if side is not None:
+        beyond = 0 if upper is None else sf(family, mixture, upper)
+        more, less = np.where(side == BELOW, 1, more), np.where(side == ABOVE, beyond, less)
+    tail = (less + places * (more - less)) / (1 if entry is None else sf(family, mixture, entry))
+    return -ndtri(tail.clip(1e-300, 1 - 1e-16))
+
+
+def _integral(
+    family: Family, mixture: Components, y: np.ndarray, function: Callable[..., np.ndarray]
+) -> np.ndarray:
+    """Over all t, of a function of F(t) that may jump at y."""
     knots, nodes, node_weights = _integration_grid(family, mixture)
     knots = np.sort(np.concatenate([knots, y[None]]), axis=0)
     total = np.zeros(y.shape)
     for start, width in zip(knots[:-1], np.diff(knots, axis=0), strict=True):
         for node, node_weight in zip(nodes, node_weights, strict=True):
-            t = start + width * (node + 1) / 2
-            total += node_weight * width / 2 * (cdf(family, mixture, t) - (t >= y)) ** 2
+            total += node_weight * width / 2 * function(start + width * (node + 1) / 2)
     return total
 
 

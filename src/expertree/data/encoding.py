@@ -1,6 +1,6 @@
 """From a table's columns to the features that a model sees."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from expertree.core.arrays import Array
+from expertree.data.expressions import Expression, columns_in, evaluate
 from expertree.data.profile import Profile
 from expertree.data.schema import UNSEEN, Column, Schema
 from expertree.data.support import weighted_moments
@@ -36,14 +37,28 @@ class Feature:
 
     name: str
     column: int
-    rule: Literal["value", "rank", "sine", "cosine", "level", "code", "gap"] = "value"
+    rule: Literal[
+        "value", "rank", "sine", "cosine", "level", "code", "gap", "effect", "formula"
+    ] = "value"
     period: float | None = None
     level: int = 0  # For "code": where its column's rows begin in the table of vectors.
     knots: tuple[tuple[float, ...], ...] = ()  # For "rank": values, and the share of rows below.
+    expression: Expression = ()  # For "formula", which may read other columns as well.
 
     def __post_init__(self) -> None:
         if self.period not in (None, DAY, WEEK, YEAR) or not np.isfinite(self.knots).all():
             raise ValueError(f"The feature {self.name!r} has an impossible rule.")
+
+    @property
+    def columns(self) -> list[int]:
+        return columns_in(self.expression) if self.rule == "formula" else [self.column]
+
+    def in_table(self, cells: Array) -> Array:
+        """The same as `of`, from the cells of all columns (columns, m)."""
+        if self.rule != "formula":
+            return self.of(cells[self.column])
+        with np.errstate(all="ignore"):
+            return evaluate(self.expression, cells)
 
     @property
     def is_trend(self) -> bool:
@@ -65,7 +80,7 @@ class Feature:
             return np.where(cells > UNSEEN, np.floor(cells) == own, np.nan)
         if self.rule == "code":
             return own + np.where(cells > UNSEEN, cells + 1, 0)
-        if self.rule == "rank":
+        if self.rule in ("rank", "effect"):
             return np.interp(cells, *self._knots)
         return np.isnan(cells) if self.rule == "gap" else cells
 
@@ -95,23 +110,32 @@ class Encoder:
     @staticmethod
     def fit(profile: Profile, style: Style, most_indicators: int | None = None) -> Encoder:
         """Choose and scale the features. A category with more levels than that becomes a code."""
-        schema, sample, weight = profile.schema, profile.values, profile.weight
-        low, high, has_gaps = profile.low, profile.high, profile.has_gaps
         features: list[Feature] = []
         codes: list[Feature] = []
-        for j, column in enumerate(schema.columns):
+        for j, column in enumerate(profile.schema.columns):
             if most_indicators is not None and len(column.levels) > most_indicators:
-                codes.append(Feature(column.name, j, "code", level=_n_labels(schema, codes)))
+                codes.append(
+                    Feature(column.name, j, "code", level=_n_labels(profile.schema, codes))
+                )
             else:
-                features += _features_of(column, j, sample[:, j], style)
-            if has_gaps[j] and not np.isnan(low[j]):
+                features += _features_of(column, j, profile.values[:, j], style)
+            if profile.has_gaps[j] and not np.isnan(profile.low[j]):
                 features.append(Feature(f"{column.name} is missing", j, "gap"))
+        return Encoder.scaling(profile, style, features, codes)
+
+    @staticmethod
+    def scaling(
+        profile: Profile, style: Style, features: Sequence[Feature], codes: Sequence[Feature] = ()
+    ) -> Encoder:
+        """Scale the given features."""
+        schema, sample, weight = profile.schema, profile.values, profile.weight
+        low, high = profile.low, profile.high
         check_limit("columns", len(features), " after encoding the categories")
 
         continuous: list[tuple[Feature, float, float, float]] = []
         others: list[tuple[Feature, float, float, float]] = []
         for feature in features:
-            raw = feature.of(sample[:, feature.column]).astype(float)
+            raw = _checked(feature, sample)
             mean, deviation = weighted_moments(raw, weight)
             is_continuous = style == "robust" and _takes_three_values(raw)
             if style == "robust" and not is_continuous and deviation > 0:
@@ -145,12 +169,18 @@ class Encoder:
             own = cells[columns]
             if trend and first.is_trend:
                 own = np.where(columns[:, None] == trend[0], trend[1], own)
-            own = (first.of(own, level) - center) * gain
+            own = first.in_table(cells)[None] if first.expression else first.of(own, level)
+            own = (own - center) * gain
             if first.rule not in ("code", "gap"):
                 own = np.where(np.isnan(own), fill, own)
             is_open_ended = first.rule == "value" and self.style == "robust"
             parts.append(_tamed(own) if is_open_ended else own)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)[self._places]
+
+    def check(self, values: np.ndarray) -> None:
+        """Refuse rows for which a term of a formula is no number, as the log of 0 is not."""
+        for feature in self._formulas:
+            _checked(feature, values)
 
     def inputs_of(self, columns: Iterable[str | int] | str | int | None) -> tuple[int, ...] | None:
         """The positions of the features that come from the given columns. None stays None."""
@@ -158,7 +188,9 @@ class Encoder:
             return None
         is_several = isinstance(columns, Iterable) and not isinstance(columns, str)
         wanted = self.schema.positions_of(list(columns) if is_several else [columns])  # type: ignore[arg-type, list-item]
-        return tuple(j for j, feature in enumerate(self.features) if feature.column in wanted)
+        return tuple(
+            j for j, feature in enumerate(self.features) if set(feature.columns) & set(wanted)
+        )
 
     def outside_range(self, values: np.ndarray) -> np.ndarray:
         """(rows, columns): whether a cell is beyond the training range, or an unknown level."""
@@ -169,7 +201,9 @@ class Encoder:
 
     def average_row(self) -> np.ndarray:
         """Each column's training mean. An unknown label stands for the mean of all labels."""
-        row = np.full(len(self.low), float(UNSEEN))
+        row = np.array(
+            [UNSEEN if c.kind == "category" else np.nan for c in self.schema.columns], float
+        )
         for feature, fill in zip(self.features, self.fill, strict=True):
             if feature.rule == "value" and feature.period is None:
                 row[feature.column] = fill
@@ -179,6 +213,13 @@ class Encoder:
         """With the features at these positions."""
         fill, center, spread = self.fill[order], self.center[order], self.spread[order]
         features = tuple(self.features[j] for j in order)
+        return replace(self, features=features, fill=fill, center=center, spread=spread)
+
+    def with_unscaled(self, features: Sequence[Feature]) -> Encoder:
+        """With further features, which are taken as they are, and are 0 for a gap."""
+        zeros = np.zeros(len(features))
+        fill, center = np.append(self.fill, zeros), np.append(self.center, zeros)
+        features, spread = (*self.features, *features), np.append(self.spread, zeros + 1)
         return replace(self, features=features, fill=fill, center=center, spread=spread)
 
     def with_indicators(self, values: np.ndarray, n_levels: int) -> Encoder:
@@ -216,6 +257,10 @@ class Encoder:
         return np.isin(np.arange(len(self.low)), flagged) | np.isnan(self.low)
 
     @cached_property
+    def _formulas(self) -> list[Feature]:
+        return [feature for feature in self.features if feature.rule == "formula"]
+
+    @cached_property
     def _groups(self) -> list[_Group]:
         gain = 1 / self.spread
         level = np.array([feature.level for feature in self.features], float)
@@ -232,7 +277,9 @@ class Encoder:
     def _alike(self) -> list[list[int]]:
         positions: dict[object, list[int]] = {}
         for j, feature in enumerate(self.features):
-            positions.setdefault((feature.rule, feature.period, feature.knots), []).append(j)
+            positions.setdefault(
+                (feature.rule, feature.period, feature.knots, feature.expression), []
+            ).append(j)
         return list(positions.values())
 
 
@@ -245,6 +292,20 @@ class _Group(NamedTuple):
     center: np.ndarray
     gain: np.ndarray
     fill: np.ndarray  # Already scaled.
+
+
+def _checked(feature: Feature, values: np.ndarray) -> np.ndarray:
+    found = feature.in_table(values.T).astype(float)
+    if feature.expression and not np.isfinite(found).all():
+        cells = values[:, feature.columns]
+        is_wrong = np.isinf(found) | (
+            np.isnan(found) & ~np.isnan(cells).any(axis=1) & ("'if'" not in str(feature.expression))
+        )
+        if is_wrong.any():
+            raise ValueError(
+                f"The term {feature.name!r} is no number in row {is_wrong.argmax()} (from 0)."
+            )
+    return found
 
 
 def _tamed(features: Array) -> Array:

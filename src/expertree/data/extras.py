@@ -17,6 +17,8 @@ class Extra(NamedTuple):
 
     prediction: bool = False
     is_label: bool = False
+    censors: bool = False  # Whether it says what y means, and so must come wherever y does.
+    is_open: bool = False  # Whether a gap or ∞ stands for no limit.
     is_feature: bool = False  # Whether a column that holds it stays among the features.
     is_valid: Callable[[np.ndarray], np.ndarray] | None = None
     fault: str = ""  # What a value that is not valid is.
@@ -28,6 +30,10 @@ EXTRAS = {
     "subject": Extra(is_label=True),  # Like groups, but only for holding rows out.
     "time": Extra(is_feature=True),
     "line": Extra(),  # Where a row stood in its file, for messages.
+    "event": Extra(censors=True, is_valid=lambda e: (e == 0) | (e == 1), fault="neither 0 nor 1"),
+    "below": Extra(censors=True, is_valid=lambda b: (b == 0) | (b == 1), fault="neither 0 nor 1"),
+    "upper": Extra(censors=True, is_open=True),
+    "entry": Extra(censors=True),
     "offset": Extra(prediction=True),
     "exposure": Extra(prediction=True, is_valid=lambda e: e > 0, fault="not above 0"),
     "trials": Extra(
@@ -36,6 +42,8 @@ EXTRAS = {
         fault="not among the whole numbers from 0 up",
     ),
 }
+
+CENSORING = frozenset(name for name, extra in EXTRAS.items() if extra.censors)
 
 
 def checked(name: str, given: ArrayLike, n_rows: int) -> np.ndarray:
@@ -51,6 +59,8 @@ def checked(name: str, given: ArrayLike, n_rows: int) -> np.ndarray:
         raise ValueError(f"{name} has shape {values.shape}, but X has {n_rows} rows.")
     if extra.is_label:
         return label_keys(values, name)
+    if extra.is_open:
+        return np.broadcast_to(np.where(np.isnan(values), np.inf, values), n_rows)
     _refuse(name, ~np.isfinite(values), "missing or infinite")
     if extra.is_valid:
         _refuse(name, ~extra.is_valid(values), extra.fault)
@@ -64,6 +74,12 @@ def row_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray | No
     weight = checked("sample_weight", sample_weight, n_rows)
     require_weight(weight.sum())
     return weight
+
+
+def are_rates(y: np.ndarray, weight: np.ndarray) -> bool:
+    """Whether targets (rows, q) are no counts, but would be if multiplied by their weights."""
+    counts = y * weight[:, None]
+    return bool((y % 1).any() and (np.abs(counts - counts.round()) < 0.02).all())
 
 
 def require_weight(total: float) -> None:

@@ -50,7 +50,7 @@ def _fences(profile: Profile) -> np.ndarray:
             found[:, j] = fences(values[:, j], ends, outliers.FEATURE_DOUBT)
     # A large count may only have a large exposure.
     if profile.class_totals or any(
-        EXTRAS[name].prediction for name in EXTRAS.keys() & profile.extras
+        EXTRAS[name].prediction or EXTRAS[name].censors for name in EXTRAS.keys() & profile.extras
     ):
         return found
     is_category = np.array([column.kind == "category" for column in columns])

@@ -25,6 +25,7 @@ from expertree.data.extras import EXTRAS
 from expertree.data.schema import UNSEEN
 from expertree.data.tables import ColumnLike, TableLike
 from expertree.data.targets import require_target
+from expertree.distribution import Distribution
 from expertree.docstrings import documented
 from expertree.engine.prediction import Compute
 from expertree.engine.rows import Rows
@@ -80,6 +81,7 @@ class BaseHME[Fit: (LinearFit, NeuralFit)](BaseEstimator):
         offset: ColumnLike = None,
         exposure: ColumnLike = None,
         trials: ColumnLike = None,
+        **censoring: ColumnLike,
     ) -> np.ndarray:
         """Each expert's probability once the row's target is seen, or those of its group.
 
@@ -89,15 +91,36 @@ class BaseHME[Fit: (LinearFit, NeuralFit)](BaseEstimator):
         {y}
         {groups}
         {known}
+        {more}
 
         Returns
         -------
         ndarray of shape (n_rows, n_experts)
         """
         dataset = self._observed(
-            X, y, groups=groups, offset=offset, exposure=exposure, trials=trials
+            X, y, groups=groups, offset=offset, exposure=exposure, trials=trials, **censoring
         )
         return self.model_.posterior(self.model_.all_rows(dataset), self._compute).T
+
+    @documented
+    def quantile_residuals(self, X: TableLike, y: ColumnLike, **extras: ColumnLike) -> np.ndarray:
+        """Residuals that are standard normal if the model is right, for any numeric family.
+
+        Parameters
+        ----------
+        {X}
+        {y}
+        {extras}
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_targets)
+        """
+        model = self.model_
+        rows = model.all_rows(BaseHME._observed(self, X, y, **extras))
+        if not isinstance(found := model.distribution(rows, self._compute), Distribution):
+            raise ValueError("Classes have no residuals. See the explanation's plot_calibration.")
+        return found.quantile_residuals(model.observed(rows))
 
     @documented
     def predict_experts(
@@ -151,6 +174,7 @@ class BaseHME[Fit: (LinearFit, NeuralFit)](BaseEstimator):
         exposure: ColumnLike = None,
         trials: ColumnLike = None,
         row_numbers: ArrayLike | None = None,
+        **censoring: ColumnLike,
     ) -> Explanation:
         """The regimes, rules, experts, importance and plots of the model, on some rows.
 
@@ -167,6 +191,7 @@ class BaseHME[Fit: (LinearFit, NeuralFit)](BaseEstimator):
         {known}
         row_numbers : array-like of int, default=None
             What to call the rows. By default their positions, from 0.
+        {more}
 
         Returns
         -------
@@ -185,6 +210,7 @@ class BaseHME[Fit: (LinearFit, NeuralFit)](BaseEstimator):
             "offset": offset,
             "exposure": exposure,
             "trials": trials,
+            **censoring,
         }
         if X is None:
             if any(part is not None for part in (y, *extras.values(), row_numbers)):
@@ -209,6 +235,7 @@ class BaseHME[Fit: (LinearFit, NeuralFit)](BaseEstimator):
         offset: ColumnLike = None,
         exposure: ColumnLike = None,
         trials: ColumnLike = None,
+        **censoring: ColumnLike,
     ) -> None:
         """Write the explanation on some rows as one self-contained HTML page.
 
@@ -225,6 +252,7 @@ class BaseHME[Fit: (LinearFit, NeuralFit)](BaseEstimator):
             rows. Say "unseen" if the model was not fitted to any of them, or None for none.
         {groups}
         {known}
+        {more}
         """
         from expertree.estimators.comparison import comparison_of
         from expertree.explain.report import write_report
@@ -239,6 +267,7 @@ class BaseHME[Fit: (LinearFit, NeuralFit)](BaseEstimator):
             "offset": offset,
             "exposure": exposure,
             "trials": trials,
+            **censoring,
         }
         if X is None or y is None or compare is None:
             return write_report(self.explain(X, y, **extras), path)

@@ -14,9 +14,13 @@ from expertree.data.tables import ColumnLike, TableLike
 from expertree.data.targets import require_target
 from expertree.docstrings import documented, shared
 from expertree.estimators.base import BaseHME
+from expertree.estimators.bootstrap import BootstrapTest, bootstrap_test
 from expertree.estimators.memberships import Memberships
-from expertree.explain.inference import Coefficients, summary_text
+from expertree.explain.inference import Coefficients, with_tests
+from expertree.explain.marginal_effects import marginal_effects
+from expertree.explain.summary import FORMATS, summary_table, summary_text
 from expertree.solvers.em.fit import criteria
+from expertree.solvers.em.levels import effect_inputs
 from expertree.solvers.em.result import Criteria, LinearFit
 
 if TYPE_CHECKING:
@@ -63,20 +67,97 @@ class LinearInference(BaseHME[LinearFit]):
         polars.DataFrame
             Where the data do not identify a coefficient, its numbers are NaN and `note` says why.
         """
-        sandwich = check.one_of("errors", errors, ["observed", "sandwich"]) == "sandwich"
-        return Coefficients(self._fitted).table(check.number("level", level, below=1), sandwich)
+        return Coefficients(self._fitted).table(_level(level), self._is_sandwich(errors))
 
     @_documented
-    def summary(self, level: float = 0.95, errors: Errors = "observed") -> str:
-        """The fit and its `coef_table`, as text to print.
+    def summary(
+        self, level: float = 0.95, errors: Errors = "observed", format: str = "text"
+    ) -> str:
+        """The fit and its `coef_table`, with σ, α or the shape in place of their logs.
 
         {table}
+        format : {"text", "markdown", "latex"}, default="text"
+            Text to print, or tables for a document. LaTeX needs the booktabs package.
 
         Returns
         -------
         str
         """
-        return summary_text(self._fitted, self.coef_table(level, errors), level, errors)
+        table = Coefficients(self._fitted).natural_table(_level(level), self._is_sandwich(errors))
+        if check.one_of("format", format, FORMATS) == "text":
+            return summary_text(self._fitted, table, level, errors)
+        return summary_table(self._fitted, table, level, errors, format)
+
+    @_documented
+    def ratios(self, level: float = 0.95, errors: Errors = "observed") -> pl.DataFrame:
+        """Rate, time and odds ratios: exp(slope) for each score that is a log or log odds.
+
+        {table}
+
+        Returns
+        -------
+        polars.DataFrame
+        """
+        return Coefficients(self._fitted).ratios(_level(level), self._is_sandwich(errors))
+
+    @_documented
+    def marginal_effects(
+        self, X: TableLike, level: float = 0.95, errors: Errors = "observed", **extras: ColumnLike
+    ) -> pl.DataFrame:
+        """How the prediction moves with each column, averaged over rows, through gates and experts.
+
+        A number has its mean slope, and each level its mean difference from the first.
+
+        {table}
+        {X}
+        {extras}
+
+        Returns
+        -------
+        polars.DataFrame
+            With standard errors by the delta method.
+        """
+        rows = self.model_.all_rows(self.model_.dataset(X, None, extras))
+        found = marginal_effects(self._fitted, rows, self._is_sandwich(errors))
+        return with_tests(list(found), _level(level))
+
+    def test_equal_coefficients(self, errors: Errors = "observed") -> pl.DataFrame:
+        """For each coefficient, Wald's test that it is the same in all experts.
+
+        Parameters
+        ----------
+        errors : {"observed", "sandwich"}, default="observed"
+            As for `coef_table`.
+
+        Returns
+        -------
+        polars.DataFrame
+        """
+        return Coefficients(self._fitted).equality_tests(self._is_sandwich(errors))
+
+    @documented
+    def test_n_experts(
+        self, X: TableLike, y: ColumnLike, n_draws: int = 99, **extras: ColumnLike
+    ) -> BootstrapTest:
+        """A parametric bootstrap test of this tree against one more expert, by `random_state`.
+
+        Parameters
+        ----------
+        {X}
+        {y}
+        n_draws : int, default=99
+            How many targets to draw from this tree. Each is fitted twice.
+        {extras}
+
+        Returns
+        -------
+        BootstrapTest
+            Its `p_value` is small if the rows call for a further expert.
+        """
+        rng = check.generator(self.get_params()["random_state"])
+        return bootstrap_test(
+            self, self._observed(X, y, **extras), check.whole("n_draws", n_draws), rng
+        )
 
     @_documented
     def log_likelihood(self, X: TableLike, y: ColumnLike, **extras: ColumnLike) -> float:
@@ -165,10 +246,22 @@ class LinearInference(BaseHME[LinearFit]):
         return Coefficients(self._fitted).of_edges()[:, 0]
 
     @property
+    def level_effects_(self) -> dict[str, dict[str, float]]:
+        """For each term that holds a category's shrunk effects: what each level adds to a score."""
+        encoder, found = self.model_.encoder, {}
+        slopes = np.abs(np.vstack([*Coefficients(self._fitted).of_experts()])).max(axis=0)[1:]
+        for j in effect_inputs(encoder):
+            feature = encoder.features[j]
+            effects = np.multiply(feature.knots[1][1:], slopes[j] or 1).tolist()
+            levels = encoder.schema.columns[feature.column].levels
+            found[feature.name] = dict(zip(levels, effects, strict=True))
+        return found
+
+    @property
     def sigma_(self) -> np.ndarray:
         """Each expert's σ, or its coefficient of variation: (experts,) or (experts, targets)."""
         (shape, params, _), spread = self.model_.trees[0], self.model_.target.spread
-        if not shape.family.n_dispersion or shape.scale == "input":
+        if not shape.family.n_dispersion or shape.family.has_classes or shape.scale == "input":
             raise AttributeError("The experts of this model have no constant σ.")
         fixed = np.reshape(shape.fixed_dispersion, (1, -1, 1))
         sigma = shape.family.spreads(fixed if params.dispersion is None else params.dispersion)
@@ -237,8 +330,16 @@ class LinearInference(BaseHME[LinearFit]):
         require_target(dataset.has_targets or None)
         return dataset
 
+    def _is_sandwich(self, errors: Errors) -> bool:
+        asked = check.one_of("errors", errors, ["observed", "sandwich"]) == "sandwich"
+        return asked or self._fitted.has_relative_weights
+
     def _criteria(self, X: TableLike, y: ColumnLike, extras: dict[str, ColumnLike]) -> Criteria:
         return criteria(self._fitted, self._observed(X, y, **extras), self.n_jobs)
+
+
+def _level(level: float) -> float:
+    return check.number("level", level, below=1)
 
 
 def _known[T](figure: T | None) -> T:

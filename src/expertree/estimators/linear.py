@@ -13,6 +13,7 @@ from expertree.core.linear.layout import Layout
 from expertree.core.predictive import Calibration
 from expertree.core.tree import Shape, Tree
 from expertree.data.dataset import Dataset
+from expertree.data.formulas import Formulas, Inputs
 from expertree.data.tables import ColumnLike, TableLike
 from expertree.docstrings import documented, shared
 from expertree.engine.threads import thread_count
@@ -23,6 +24,7 @@ from expertree.limits import LIMITS
 from expertree.model import Model
 from expertree.solvers.em import fit as em
 from expertree.solvers.em.data import BlockMaker
+from expertree.solvers.em.levels import MOST_INDICATORS
 from expertree.solvers.em.selection import with_best_family, within_support
 from expertree.specification import (
     Features,
@@ -44,11 +46,18 @@ tree : "auto", int, tuple of int or Tree, default="auto"
     `Tree`. "auto" chooses the tree by BIC.
 [fitting]
 {features}
+formula : str, default=None
+    The experts' terms, such as "log(income) + bs(age, df=4) + sex * C(region, 'north')".
+gate_formula : str, default=None
+    The gates' terms. By default the gates see the plain columns that `formula` uses.
 shared_features : list of str or int, default=None
     The columns whose coefficients are the same in all experts.
 alpha : float, default=1
     The strength of the weak priors. 0 is the textbook's maximum likelihood: every row is then
     taken as it is given, and `family="auto"` does not look at the target's range.
+l1 : float or "auto", default=None
+    A lasso penalty for each row on the standardised slopes. "auto" keeps the slopes that stand out
+    from chance, and fits those without the penalty.
 {evidence}
 n_init : int or "auto", default="auto"
     The number of starts. "auto" is 3 to 56, by their cost, and 1 is one run with no search.
@@ -83,8 +92,11 @@ class BaseLinearHME(LinearInference):
     scale: str | float = "expert"
     expert_features: Features = None
     gate_features: Features = None
+    formula: str | None = None
+    gate_formula: str | None = None
     shared_features: Features = None
     alpha: float = 1.0
+    l1: float | Auto | None = None
     weight_type: WeightType = "auto"
     drop_outliers: bool | Auto = "auto"
     n_init: int | Auto = "auto"
@@ -106,7 +118,10 @@ class BaseLinearHME(LinearInference):
         "scale",
         "expert_features",
         "gate_features",
+        "formula",
+        "gate_formula",
         "shared_features",
+        "l1",
     )
     _SCHEMA: ClassVar = schema.LINEAR_FIT
 
@@ -119,6 +134,10 @@ class BaseLinearHME(LinearInference):
         is_continued = check.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
         if assignment is not None and (is_continued or options.n_init not in (None, 1)):
             raise ValueError("assignment is the one start, so it excludes warm_start and n_init.")
+        if options.l1 and (is_continued or assignment is not None):
+            raise ValueError(
+                "l1 selects terms by a search, so it excludes warm_start and assignment."
+            )
         dataset = (
             self._more_rows(X, y, extras) if is_continued else self._training_set(X, y, **extras)
         )
@@ -134,12 +153,13 @@ class BaseLinearHME(LinearInference):
 
     def _fit_anew(self, setup: Setup, options: em.Options, assignment: ArrayLike | None) -> Self:
         """Where the family is left open, it follows from the values that the target takes."""
-        is_open = self._is_free and setup.model.family == Normal()
+        is_open = self._is_free and setup.model.family == Normal() and not setup.model.is_censored
+        layout_of = partial(self._layout, setup.inputs)
         is_plain = isinstance(self.scale, str) and "offset" not in setup.dataset.extras
         if is_open and is_plain:
             most = options.max_experts or Tree.of(self.tree).n_leaves
-            setup = with_best_family(setup, setup.profile.support, self._layout, most)
-        maker = BlockMaker(setup.model, self._layout(setup.model), setup.weighting, self.n_jobs)
+            setup = with_best_family(setup, layout_of, most, options)
+        maker = BlockMaker(setup.model, layout_of(setup.model), setup.weighting, self.n_jobs)
         found = em.fit(maker, setup.dataset, options, None, assignment, self._keep)
         found = within_support(found, setup, setup.profile.support) if is_open else found
         return self._finish(found, setup, self._is_free, "time" in setup.dataset.extras)
@@ -148,6 +168,8 @@ class BaseLinearHME(LinearInference):
         self, X: TableLike, y: ColumnLike, classes: ArrayLike | None, **extras: ColumnLike
     ) -> Self:
         options = self._options()
+        if options.l1:
+            raise ValueError("l1 selects terms on all rows at once, so it is for fit only.")
         if self.__sklearn_is_fitted__():
             self._warn_of_new_labels(dataset := self._more_rows(X, y, extras))
             weighting = continued_weighting(self.model_, getattr(self, "class_weight", None))
@@ -156,7 +178,8 @@ class BaseLinearHME(LinearInference):
         if self.checkpoint is not None:
             raise ValueError("checkpoint is for fit. Between calls of partial_fit, use save.")
         setup = self._set_up(self._training_set(X, y, **extras), False, classes)
-        maker = BlockMaker(setup.model, self._layout(setup.model), setup.weighting, self.n_jobs)
+        layout = self._layout(setup.inputs, setup.model)
+        maker = BlockMaker(setup.model, layout, setup.weighting, self.n_jobs)
         if options.max_experts:  # The first rows choose the tree.
             return self._keep(em.fit(maker, setup.dataset, options, on_interrupt=self._keep))
         return self._keep(em.fit_online(maker, setup.dataset, options, None))
@@ -175,6 +198,9 @@ class BaseLinearHME(LinearInference):
         return em.Options(
             rng=check.generator(self.random_state),
             alpha=check.number("alpha", self.alpha),
+            l1=self.l1
+            if self.l1 is None or check.is_auto(self.l1)
+            else check.number("l1", self.l1),
             tol=check.number("tol", self.tol),
             max_iter=check.whole("max_iter", self.max_iter),
             n_init=check.unless_auto("n_init", self.n_init, check.whole),
@@ -197,13 +223,17 @@ class BaseLinearHME(LinearInference):
 
     def _set_up(self, dataset: Dataset, is_whole: bool, classes: ArrayLike | None = None) -> Setup:
         drops = check.one_of("drop_outliers", self.drop_outliers, ["auto", True, False])
+        formulas = self.formula, self.gate_formula
+        columns = self.expert_features, self.gate_features
         wanted = self._specification(
+            formulas=None if formulas == (None, None) else Formulas(formulas, columns),
+            most_indicators=MOST_INDICATORS if is_whole and self.alpha > 0 else None,
             max_correlated=LIMITS["targets"] if isinstance(self.scale, str) else 1,
             drops_outliers=is_whole and (self.alpha > 0 if drops == "auto" else drops),
         )
         return set_up(dataset, wanted, classes)
 
-    def _layout(self, model: Model) -> Layout:
+    def _layout(self, inputs: Inputs | None, model: Model) -> Layout:
         is_grown = check.is_auto(self.tree)
         tree, scale = (
             Tree.of(1 if is_grown else self.tree),
@@ -211,6 +241,9 @@ class BaseLinearHME(LinearInference):
         )
         shape = architecture(model, tree, scale, self.expert_features, self.gate_features)
         shared = model.encoder.inputs_of(self.shared_features) or ()
+        if inputs:  # From the formulas.
+            shape = replace(shape, expert_inputs=inputs[0], gate_inputs=inputs[1])
+            shared = tuple(j for j in shared if j in inputs[0] or self.formula is None)
         if shape.expert_inputs is not None:
             shape = replace(shape, expert_inputs=tuple(sorted({*shape.expert_inputs, *shared})))
         if not (tree.children or is_grown):  # With no gate, its columns may vary within groups.
@@ -253,6 +286,10 @@ class HMERegressor(HMERegressorMixin, BaseLinearHME):
         offset: ColumnLike = None,
         exposure: ColumnLike = None,
         trials: ColumnLike = None,
+        event: ColumnLike = None,
+        below: ColumnLike = None,
+        upper: ColumnLike = None,
+        entry: ColumnLike = None,
         assignment: ArrayLike | None = None,
     ) -> Self:
         """Search for the best model.
@@ -265,6 +302,7 @@ class HMERegressor(HMERegressorMixin, BaseLinearHME):
         {groups}
         {time}
         {known}
+        {censoring}
         {assignment}
 
         Returns
@@ -272,6 +310,7 @@ class HMERegressor(HMERegressorMixin, BaseLinearHME):
         self
         """
         known = {"offset": offset, "exposure": exposure, "trials": trials}
+        known |= {"event": event, "below": below, "upper": upper, "entry": entry}
         return self._fit(
             X, y, assignment, sample_weight=sample_weight, groups=groups, time=time, **known
         )
@@ -287,6 +326,7 @@ class HMERegressor(HMERegressorMixin, BaseLinearHME):
         offset: ColumnLike = None,
         exposure: ColumnLike = None,
         trials: ColumnLike = None,
+        **censoring: ColumnLike,
     ) -> Self:
         """Learn from more rows by online EM. A first call fixes the tree and the encoding.
 
@@ -297,13 +337,16 @@ class HMERegressor(HMERegressorMixin, BaseLinearHME):
         {sample_weight}
         {groups}
         {known}
+        {more}
 
         Returns
         -------
         self
         """
         known = {"offset": offset, "exposure": exposure, "trials": trials}
-        return self._partial_fit(X, y, None, sample_weight=sample_weight, groups=groups, **known)
+        return self._partial_fit(
+            X, y, None, sample_weight=sample_weight, groups=groups, **known, **censoring
+        )
 
 
 @_documented

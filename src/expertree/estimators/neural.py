@@ -101,6 +101,10 @@ class NeuralHMERegressor(HMERegressorMixin, BaseNeuralHME):
         offset: ColumnLike = None,
         exposure: ColumnLike = None,
         trials: ColumnLike = None,
+        event: ColumnLike = None,
+        below: ColumnLike = None,
+        upper: ColumnLike = None,
+        entry: ColumnLike = None,
     ) -> Self:
         """Train and calibrate the ensemble.
 
@@ -113,6 +117,7 @@ class NeuralHMERegressor(HMERegressorMixin, BaseNeuralHME):
         {time}
         {validation}
         {known}
+        {censoring}
 
         Returns
         -------
@@ -120,6 +125,7 @@ class NeuralHMERegressor(HMERegressorMixin, BaseNeuralHME):
         """
         validation = X_val, y_val, sample_weight_val
         known = {"offset": offset, "exposure": exposure, "trials": trials}
+        known |= {"event": event, "below": below, "upper": upper, "entry": entry}
         return self._fit(
             X, y, validation, sample_weight=sample_weight, groups=groups, time=time, **known
         )
@@ -134,6 +140,7 @@ class NeuralHMERegressor(HMERegressorMixin, BaseNeuralHME):
         offset: ColumnLike = None,
         exposure: ColumnLike = None,
         trials: ColumnLike = None,
+        **censoring: ColumnLike,
     ) -> Self:
         """Take one pass of gradient steps over these rows. A first call also fixes the encoding.
 
@@ -143,13 +150,14 @@ class NeuralHMERegressor(HMERegressorMixin, BaseNeuralHME):
         {y}
         {sample_weight}
         {known}
+        {more}
 
         Returns
         -------
         self
         """
         known = {"offset": offset, "exposure": exposure, "trials": trials}
-        return self._partial_fit(X, y, None, sample_weight=sample_weight, **known)
+        return self._partial_fit(X, y, None, sample_weight=sample_weight, **known, **censoring)
 
 
 @_documented

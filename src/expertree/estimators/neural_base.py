@@ -178,7 +178,10 @@ class BaseNeuralHME(BaseHME[NeuralFit]):
             n_rows = len(dataset) if pages else len(rows.weighted())
             plan = self._recipe(model, shape, bounds, n_rows)
             folds = self._folds(setup, rows, validation, rng)
-            options = self.early_stopping, bool(self.calibrate), deadline, self._compute
+            if "entry" in model.extras and self.calibrate is True:
+                raise ValueError("Rows with an entry time cannot be calibrated on.")
+            calibrates = bool(self.calibrate) and "entry" not in model.extras
+            options = self.early_stopping, calibrates, deadline, self._compute
             job = Job(rows, folds, rng, *options, pages)
             found = sgd.fit(model, plan, job, checkpoint, self.verbose, self._keep)
         return self._finish(found, setup, check.is_auto(self.family), holds_trend=self.preprocess)
@@ -225,17 +228,19 @@ class BaseNeuralHME(BaseHME[NeuralFit]):
         )
         setup = set_up(dataset, wanted, classes)
         is_open = check.is_auto(self.family) and setup.model.family == Normal()
+        is_open &= not setup.model.is_censored
         if is_open and is_scaled and is_whole and isinstance(scale, str):
             has_offset = "offset" in dataset.extras
             setup = with_family(setup, recipe.default_family(setup.profile, not has_offset))
         model, family = setup.model, setup.model.family
-        scale = None if scale == "input" and family.n_dispersion == family.n_varying else scale
+        has_spread = family.n_dispersion > family.n_varying and not family.has_classes
+        scale = None if scale == "input" and not has_spread else scale
         shape = architecture(model, tree, scale, self.expert_features, self.gate_features)
         shape = replace(shape, activation=check.one_of("activation", self.activation, ACTIVATIONS))
         bounds = None
-        if family.n_dispersion > family.n_varying and shape.scale != "fixed":
-            family.check((Y := model.target.encode(setup.profile.counted_targets)).T)
-            bounds = recipe.dispersion_bounds(family, Y, is_whole)
+        if has_spread and shape.scale != "fixed":
+            sample = setup.sample
+            bounds = recipe.dispersion_bounds(family, sample.Y[sample.weighted()], is_whole)
         if family.link is LOG and (bounds or not family.n_dispersion):
             bounds = with_ceiling(bounds or no_bounds(family), setup.sample)
         return setup, shape, bounds
@@ -246,8 +251,12 @@ class BaseNeuralHME(BaseHME[NeuralFit]):
         """With each "auto" settled for the table."""
         optimizer = check.one_of("optimizer", self.optimizer, recipe.OPTIMIZERS)
         is_mixed = model.family.standardized or model.family.link is LOG
+        if model.is_censored and self.objective == "squared_error":
+            raise ValueError("Censored rows have no squared error. Leave objective at 'auto'.")
         objective = {
-            "auto": objectives.mixed if is_mixed else objectives.likelihood,
+            "auto": objectives.mixed
+            if is_mixed and not model.is_censored
+            else objectives.likelihood,
             "likelihood": objectives.likelihood,
             "squared_error": objectives.squared_error,
         }

@@ -36,6 +36,7 @@ class DistributionScorer(BaseEstimator):
         offset: ColumnLike = None,
         exposure: ColumnLike = None,
         trials: ColumnLike = None,
+        **censoring: ColumnLike,
     ) -> float:
         """Score a fitted estimator. Calling the scorer does the same.
 
@@ -47,6 +48,7 @@ class DistributionScorer(BaseEstimator):
         {y}
         {sample_weight}
         {known}
+        {more}
 
         Returns
         -------
@@ -64,7 +66,9 @@ class DistributionScorer(BaseEstimator):
             "exposure": exposure,
             "trials": trials,
         }
-        rows = rows_to_score(model, X, y, **extras)
+        rows = rows_to_score(model, X, y, **extras, **censoring)
+        if self.rule == "crps" and rows.response.side is not None:
+            raise ValueError("Censored rows have no CRPS. Use nll_scorer.")
         rows = rows.take(rows.weighted())
         distribution, observed = model.distribution(rows, estimator._compute), model.observed(rows)
         gains = (

@@ -12,6 +12,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 
 from expertree.data.dataset import Dataset, Partition
+from expertree.data.extras import CENSORING
 from expertree.data.tables import ColumnLike, TableLike
 from expertree.data.targets import ClassTarget, require_target
 from expertree.distribution import ClassDistribution, Distribution
@@ -22,7 +23,7 @@ from expertree.model import Model
 
 RowFunction = Callable[[Model, Rows, Compute], np.ndarray]
 
-ROUTED = dict.fromkeys(["sample_weight", "offset", "exposure", "trials"], True)
+ROUTED = dict.fromkeys(["sample_weight", "offset", "exposure", "trials", *sorted(CENSORING)], True)
 """Under metadata routing these are asked for by default, as no score is right without them."""
 
 
@@ -125,8 +126,9 @@ class HMERegressorMixin(RegressorMixin):
         offset: ColumnLike = None,
         exposure: ColumnLike = None,
         trials: ColumnLike = None,
+        **censoring: ColumnLike,
     ) -> float:
-        """The R² of the mean, averaged over several targets.
+        """The R² of the mean, averaged over several targets. With censoring, mean log-likelihood.
 
         Parameters
         ----------
@@ -134,6 +136,7 @@ class HMERegressorMixin(RegressorMixin):
         {y}
         {sample_weight}
         {known}
+        {more}
 
         Returns
         -------
@@ -145,7 +148,10 @@ class HMERegressorMixin(RegressorMixin):
             "exposure": exposure,
             "trials": trials,
         }
-        model, rows = self.model_, rows_to_score(self.model_, X, y, **extras)
+        model, rows = self.model_, rows_to_score(self.model_, X, y, **extras, **censoring)
+        if rows.response.side is not None:
+            gains = model.distribution(rows, self._compute).logpdf(model.observed(rows))
+            return float(np.average(gains, weights=rows.weight))
         predicted = model.mean(rows, self._compute)
         return float(r2_score(model.observed(rows), predicted, sample_weight=rows.weight))
 

@@ -46,6 +46,7 @@ def compare(fitted: FittedModel, linear: Model, test: Dataset, method: str) -> C
         del ours["nll"], theirs["nll"]  # A probability at a bound is not comparable to a density.
 
     name = "log loss" if fitted.has_classes else "CRPS (the error of the whole distribution)"
+    name = "negative log-likelihood" if fitted.model.is_censored else name
     verdict = _verdict(
         our_losses, their_losses, rows.weights / rows.weights.sum(), name, rows.group
     )
@@ -61,7 +62,7 @@ def _verdict(
     difference, n = weight @ (ours - theirs), units.max() + 1
     scatter = np.bincount(units, weight * (ours - theirs - difference))
     error = np.sqrt(scatter @ scatter * n / (n - 1)) if n > 1 else np.inf
-    change = abs(difference) / max(weight @ theirs, 1e-300)
+    change = abs(difference) / max(abs(weight @ theirs), 1e-300)
     if change < 0.005:
         return "On held-out rows it does as well as a plain linear model, and no better."
     figure = f"its {name} is {percent(change)} {'lower' if difference < 0 else 'higher'}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from expertree.core.arrays import logsumexp
-from expertree.core.families import Family
+from expertree.core.families import Family, Ordinal
 from expertree.data.encoding import Encoder
 from expertree.explain.fitted import FittedModel
 from expertree.explain.sample import Sample
@@ -90,7 +90,7 @@ def regime_equations(sample: Sample, weight: np.ndarray, predicted: np.ndarray) 
     fitted, z = sample.fitted, sample.linked_means(sample.whole_mixture).T
     if fitted.has_classes:
         z = np.log(z + 1e-9) - (0 if len(z) > 1 else np.log(1 - z + 1e-9))
-        return _summaries(sample, z, _score_names(fitted), weight, predicted, 1.0)
+        return _summaries(sample, z, _score_names(fitted, by_class=True), weight, predicted, 1.0)
     names = [Family.location_name(fitted.model.family, plain(name)) for name in fitted.outputs]
     return _summaries(sample, z, names, weight, predicted, 1.0)
 
@@ -108,7 +108,7 @@ def _summaries(
     terms = np.zeros((len(sample), len(encoder.features)))
     for j, feature in enumerate(encoder.features):
         if feature.rule != "rank" and feature.column in columns:
-            raw = feature.of(sample.values[:, feature.column])
+            raw = feature.in_table(sample.values.T)
             terms[:, j] = np.where(np.isnan(raw), encoder.fill[j], raw)
 
     if not fitted.has_classes:
@@ -171,9 +171,11 @@ def _equation(
     return Equation(left, float(intercept), terms, r2, digits)
 
 
-def _score_names(fitted: FittedModel) -> list[str]:
+def _score_names(fitted: FittedModel, by_class: bool = False) -> list[str]:
     """What each of an expert's scores is, in terms of the target."""
     family, names = fitted.architecture.family, [plain(name) for name in fitted.outputs]
+    if isinstance(family, Ordinal) and not by_class:
+        return [family.location_name(fitted.target)]
     if fitted.has_classes:
         return [f"log odds of ({fitted.target} = {name})" for name in names[len(names) == 2 :]]
     return [family.location_name(name) for name in names]

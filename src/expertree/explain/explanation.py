@@ -229,6 +229,19 @@ class Explanation:
         return calibration.calibration(self._needs_rows("This plot"), output, ax)
 
     @documented
+    def plot_residuals(self, *, output: object = None, ax: Axes | None = None) -> Axes:
+        """Quantile residuals against normal quantiles. A right model puts them on the diagonal.
+
+        Parameters
+        ----------
+        {output}
+        {ax}
+        """
+        from expertree.explain.plots import calibration
+
+        return calibration.residuals(self._needs_rows("This plot"), output, ax)
+
+    @documented
     def plot_training(self, *, ax: Axes | None = None) -> Axes:
         """The loss and held-out score by step, or EM's objective by iteration.
 

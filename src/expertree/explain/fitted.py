@@ -107,7 +107,9 @@ class FittedModel:
     def columns_behind(self, inputs: tuple[int, ...] | None) -> list[int]:
         """The columns that some of the encoder's features come from. None is all features."""
         features = self.model.encoder.features
-        return sorted({f.column for j, f in enumerate(features) if inputs is None or j in inputs})
+        return sorted(
+            {c for j, f in enumerate(features) if inputs is None or j in inputs for c in f.columns}
+        )
 
     def decoded(self, means: np.ndarray) -> np.ndarray:
         """From the family's means (..., q) to outputs (..., outputs)."""

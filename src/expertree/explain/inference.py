@@ -8,14 +8,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import chdtrc, ndtr, ndtri
 
-from expertree.core.families.base import Score
+from expertree.core.families import LOG, LOGIT, Ordinal
+from expertree.core.families.base import Reported, Score
 from expertree.core.linear.layout import Layout, Piece
 from expertree.data.encoding import Encoder
 from expertree.data.targets import ClassTarget, Target
 from expertree.explain.words import expert_names
-from expertree.printing import counted, plain
 from expertree.solvers.em.result import LinearFit
 from expertree.solvers.em.uncertainty import COLLINEAR, SOUND, UNBOUNDED
 
@@ -79,11 +79,8 @@ class Coefficients:
 
     def table(self, level: float, sandwich: bool) -> pl.DataFrame:
         """One row for each free coefficient."""
-        import polars as pl
-
         rows: list[dict[str, Any]] = []
-        is_constant, uncertainty = self._is_constant(), self.fit.uncertainty
-        sandwich = sandwich or self.fit.has_relative_weights
+        is_constant, uncertainty = self._is_constant, self.fit.uncertainty
         for (part, node, output), index, inputs, stretch, shift in self._maps():
             units = stretch * self._to_units(inputs)
             estimates = units @ self.theta[index] + shift * (np.arange(len(index)) == 0)
@@ -101,6 +98,8 @@ class Coefficients:
                 is_shared = part in ("expert", "zero") and feature in self.layout.shared_inputs
                 if is_shared and node != expert_names(range(1)):
                     continue
+                if feature is not None and not self._is_estimated(feature, self.theta[index[j]]):
+                    continue
                 note = CONSTANT if feature is not None and is_constant[feature] else notes[j]
                 is_known = not note.startswith("not identified")
                 rows.append({
@@ -112,17 +111,84 @@ class Coefficients:
                     "std_error": errors[j] if is_known else np.nan,
                     "note": note,
                 })  # fmt: skip
-        table = pl.DataFrame(rows)
-        estimate, error = table["estimate"].to_numpy(), table["std_error"].to_numpy()
-        with np.errstate(divide="ignore", invalid="ignore"):
-            z, reach = estimate / error, ndtri(0.5 + level / 2) * error
-        tests = {
-            "z": z,
-            "p_value": 2 * ndtr(-abs(z)),
-            "lower": estimate - reach,
-            "upper": estimate + reach,
-        }
-        return table.drop("note").with_columns(**tests, note=table["note"])
+        return with_tests(rows, level)
+
+    def natural_table(self, level: float, sandwich: bool) -> pl.DataFrame:
+        """`table`, with each constant dispersion as its field knows it: σ, and not its log."""
+        import polars as pl
+
+        family, rows = self.layout.model.family, self.table(level, sandwich).to_dicts()
+        known = family.reported or [
+            Reported(one.name) for one in family.dispersion if one.link is LOG
+        ]
+        labels = [score.label for score in self._spreads()] if family.n_targets == 1 else []
+        natural = dict(zip(labels, known, strict=False))
+        for row in rows if self.layout.model.scale != "input" else []:
+            if row["part"] == "dispersion" and (one := natural.get(row["output"])):
+                scores = [row[name] for name in ("estimate", "lower", "upper")]
+                value, *ends = np.exp(one.power * np.array(scores))
+                error = abs(one.power) * value * row["std_error"]
+                lower, upper = np.sort(ends) + one.shift
+                row |= {"output": "dispersion", "term": one.name, "z": np.nan, "p_value": np.nan}
+                row |= {
+                    "estimate": value + one.shift,
+                    "std_error": error,
+                    "lower": lower,
+                    "upper": upper,
+                }
+        return pl.DataFrame(rows)
+
+    def ratios(self, level: float, sandwich: bool) -> pl.DataFrame:
+        """The exponentials of the slopes of logs and of log odds."""
+        import polars as pl
+
+        family, table = self.layout.model.family, self.table(level, sandwich)
+        is_log = family.has_classes or family.link in (LOG, LOGIT)
+        table = table.filter(
+            pl.col("part").is_in(["gate", "zero", *["expert"] * is_log]),
+            pl.col("term") != "intercept",
+        )
+        if table.is_empty():
+            raise ValueError("This model has no slope of a log or of log odds, and so no ratios.")
+        ratios = pl.col("estimate").exp().alias("ratio"), pl.col("lower", "upper").exp()
+        return table.select("part", "node", "output", "term", *ratios, "p_value", "note")
+
+    def equality_tests(self, sandwich: bool) -> pl.DataFrame:
+        """For each coefficient, Wald's test that all experts have the same."""
+        import polars as pl
+
+        K, uncertainty = self.layout.tree.n_leaves, self.fit.uncertainty
+        if K == 1 or uncertainty is None:
+            raise ValueError("This test needs two or more experts, with their standard errors.")
+        maps, rows = [one for one in self._maps() if one.labels[0] != "gate"], []
+        for output in dict.fromkeys(one.labels[2] for one in maps):
+            first, *others = (one for one in maps if one.labels[2] == output)
+            for unit, feature in zip(
+                self._to_units(first.inputs), [None, *first.inputs], strict=True
+            ):
+                contrasts = np.zeros((len(others), self.layout.size))
+                for row, other in zip(contrasts, others, strict=True):
+                    row[other.positions] += unit
+                    row[first.positions] -= unit
+                name = "intercept" if feature is None else self.encoder.features[feature].name
+                statistic, df = uncertainty.wald(contrasts, self.theta, sandwich)
+                if df:
+                    p_value = chdtrc(df, statistic)
+                    rows.append(
+                        {
+                            "output": output,
+                            "term": name,
+                            "chi2": statistic,
+                            "df": df,
+                            "p_value": p_value,
+                        }
+                    )
+        return pl.DataFrame(rows)
+
+    def _is_estimated(self, feature: int, value: float) -> bool:
+        """The lasso's zeros are not, and nor are the ones that carry a category's effects."""
+        is_dropped = value == 0 and not self._is_constant[feature]
+        return not is_dropped and self.encoder.features[feature].rule != "effect"
 
     def _maps(self) -> Iterator[_Map]:
         for piece in self.layout.pieces:
@@ -154,19 +220,23 @@ class Coefficients:
 
     def _locations(self) -> list[Score]:
         target = self.target
+        if isinstance(family := self.layout.model.family, Ordinal):
+            return [Score(family.location_name(target.names[0]))]
         if isinstance(target, ClassTarget):
             first, *others = target.classes.tolist()
             return [Score(f"log odds of {label} against {first}") for label in others]
         return list(map(Score, target.names, target.spread, target.center, strict=False))
 
     def _spreads(self) -> list[Score]:
+        if isinstance(self.target, ClassTarget):
+            return [*map(Score, self.layout.model.family.dispersion_names())]
         return self.layout.model.family.dispersion_scores(self.target.names, self.target.spread)
 
     def _to_units(self, inputs: Sequence[int]) -> np.ndarray:
         """The matrix from coefficients of standardised inputs to those of the raw ones."""
         rows = list(inputs)
         units = np.diag([1, *1 / self.encoder.spread[rows]])
-        units[0, 1:] = -(self.encoder.center / self.encoder.spread * ~self._is_constant())[rows]
+        units[0, 1:] = -(self.encoder.center / self.encoder.spread * ~self._is_constant)[rows]
         return units
 
     def _for_all_features(self, coefficients: np.ndarray, of_gates: bool) -> np.ndarray:
@@ -175,51 +245,27 @@ class Coefficients:
         full[..., [0, *(1 + row for row in inputs)]] = coefficients @ self._to_units(inputs).T
         return full
 
+    @cached_property
     def _is_constant(self) -> np.ndarray:
         varies = self.encoder.low < self.encoder.high
         return np.array([f.rule == "value" and not varies[f.column] for f in self.encoder.features])
 
 
-def summary_text(fit: LinearFit, table: pl.DataFrame, level: float, errors: str) -> str:
-    """Some figures, then a block of the table for each score, then the notes."""
-    heading = _heading(fit, level, errors)
-    width = max(map(len, heading))
-    lines = [f"{name:<{width}}  {plain(value)}" for name, value in heading.items()]
-    width = max(len(plain(term)) for term in table["term"])
-    columns = ["estimate", "std_error", "z", "p_value", "lower", "upper"]
-    for (part, node, output), rows in table.group_by("part", "node", "output", maintain_order=True):
-        title = f"Gate to {node}" if part == "gate" else str(node).capitalize()
-        lines += ["", plain(f"{title}: {output}")]
-        lines.append(" " * (width + 2) + "".join(f"{name:>12}" for name in columns))
-        for row in rows.iter_rows(named=True):
-            numbers = "".join(_cell(name, row[name]) for name in columns if not np.isnan(row[name]))
-            note = f"  {row['note']}" if row["note"] else ""
-            lines.append(f"  {plain(row['term']):<{width}}{numbers}{note}")
-    return "\n".join([*lines, *(f"\n{note}" for note in fit.notes)])
+def with_tests(rows: list[dict[str, Any]], level: float) -> pl.DataFrame:
+    """Rows with an estimate, its error and a note, as a table that adds z, p and the interval."""
+    import polars as pl
 
-
-def _heading(fit: LinearFit, level: float, errors: str) -> dict[str, str]:
-    tree, family = fit.layout.tree, fit.model.family
-    heading = {
-        "Model": counted(tree.n_leaves, f"{family.name} expert"),
-        "Target": ", ".join(fit.model.target.names),
+    table = pl.DataFrame(rows)
+    estimate, error = table["estimate"].to_numpy(), table["std_error"].to_numpy()
+    with np.errstate(divide="ignore", invalid="ignore"):
+        z, reach = estimate / error, ndtri(0.5 + level / 2) * error
+    tests = {
+        "z": z,
+        "p_value": 2 * ndtr(-abs(z)),
+        "lower": estimate - reach,
+        "upper": estimate + reach,
     }
-    if tree.depth > 1:
-        heading["Tree"] = repr(tree)
-    if fit.criteria and fit.expert_weights is not None:
-        log_likelihood, aic, bic, icl, total_weight = fit.criteria
-        heading["Rows"] = f"{total_weight:,.10g}"
-        heading["Shares"] = ", ".join(f"{share:.1%}" for share in fit.expert_weights)
-        heading["Log-likelihood"] = f"{log_likelihood:.3f} ({fit.n_parameters} parameters)"
-        heading["AIC, BIC, ICL"] = f"{aic:.2f}, {bic:.2f}, {icl:.2f}"
-    if fit.uncertainty is not None:
-        kind = (
-            "sandwich"
-            if errors == "sandwich" or fit.has_relative_weights
-            else "observed information"
-        )
-        heading["Errors"] = f"{kind}, given this tree; {100 * level:g}% intervals"
-    return heading
+    return table.drop("note").with_columns(**tests, note=table["note"])
 
 
 def _note(kind: int, shortfall: float, can_separate: bool) -> str:
@@ -228,7 +274,3 @@ def _note(kind: int, shortfall: float, can_separate: bool) -> str:
     if kind == COLLINEAR:
         return REPEATED
     return SEPARATING if can_separate else ENDLESS
-
-
-def _cell(column: str, value: float) -> str:
-    return format(value, {"z": "12.4g", "p_value": "12.2g"}.get(column, "12.5g"))

@@ -101,8 +101,9 @@ class Sample:
 
     @cached_property
     def observed(self) -> np.ndarray | None:
-        """The targets (m, outputs). A class is 1 for its rows and 0 for the others."""
-        return self.fitted.decoded(self.rows.Y) if self.rows.has_targets else None
+        """The targets (m, outputs), unless censored. A class is 1 for its rows, and else 0."""
+        is_known = self.rows.has_targets and self.rows.response.side is None
+        return self.fitted.decoded(self.rows.Y) if is_known else None
 
     @cached_property
     def expert_spreads(self) -> np.ndarray | None:

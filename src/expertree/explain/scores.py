@@ -40,6 +40,9 @@ def scores_and_losses(
     if isinstance(distribution, ClassDistribution):
         losses = -distribution.logpdf(y)
         return _class_scores(distribution, y, losses, weight), losses
+    if rows.response.side is not None:  # No error can be measured against a limit.
+        losses = -distribution.logpdf(y)
+        return {"nll": float(np.average(losses, weights=weight))}, losses
     names, crps = model.target.names, distribution.crps(y)
     scores: Scores = {
         name: value.item() if value.size == 1 else dict(zip(names, value.tolist(), strict=True))

@@ -1,13 +1,14 @@
 """`read_table`: from the file that people really have to columns that a model can use."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import polars as pl
 
 from expertree.io import roles
 from expertree.io.cells import Cells, FileOptions, read_cells
+from expertree.io.censored import flag_columns, with_limits
 from expertree.io.layout import locate
 from expertree.io.sources import Source
 from expertree.io.values import Format, Interpreter
@@ -30,6 +31,8 @@ class Table:
     """The same rows as they were written, with their line numbers."""
     numbers: pl.Series
     """Each row's position among the file's data rows, from 1."""
+    censoring: dict[str, str] = field(default_factory=dict)
+    """For `censored=True`: the columns of `frame` to give to `fit`, as `below` or `event`."""
 
     @property
     def X(self) -> pl.DataFrame:
@@ -83,6 +86,7 @@ def read_table(
     ignore: str | Sequence[str] = (),
     categories: str | Sequence[str] = (),
     aside: Mapping[str, str] | None = None,
+    censored: bool = False,
     like: Any = None,
     encoding: str | None = None,
     separator: str | None = None,
@@ -113,6 +117,8 @@ def read_table(
         Columns to read as labels, just as they are spelled.
     aside : dict, default=None
         The kinds of columns that are needed but are no features, as `{"w": "number"}`.
+    censored : bool, default=False
+        Read a target's cells such as "<1.0" as limits. The table's `censoring` then marks them.
     like : estimator, default=None
         A fitted model. Its columns are read as the kinds that they had in training.
     encoding, separator, sheet : str, default=None
@@ -143,14 +149,18 @@ def read_table(
         aside[column] = "number"
     known = [] if like is None else list(like.feature_kinds_)
     wanted = [*targets, *features, *ignore, *categories, *aside, *known]
-    cells = next(read_cells(source, wanted, options))
     if like is not None:
-        return table_like(like, cells, options, targets, aside)
+        wanted = [name for name in wanted if name not in _flags_of(like).values()]
+        return table_like(like, next(read_cells(source, wanted, options)), options, targets, aside)
+    cells, censoring = next(read_cells(source, wanted, options)), dict[str, str]()
 
     def columns(names: Sequence[str]) -> list[str]:
         return list(dict.fromkeys(locate(names, cells.frame.columns).values()))
 
     targets, features, ignore, categories = map(columns, (targets, features, ignore, categories))
+    if censored and len(targets) == 1 and task != "classification":
+        cells, censoring = with_limits(cells, targets[0], {})
+        aside |= dict.fromkeys(censoring.values(), "number")
     reserved = [*targets, *columns(list(aside))]
     others = [name for name in cells.frame.columns if name not in {*reserved, *ignore}]
     claimed = [*reserved, *ignore, *features]
@@ -187,7 +197,9 @@ def read_table(
         task = roles.task_of(frame[targets], task)
     if task == "classification" and frame[targets[0]].dtype.is_numeric():
         frame = frame.with_columns(frame[targets[0]].cast(pl.Int64))
-    return Table(frame, features, targets, task, left_out, reader.formats, cells, numbers)
+    return Table(
+        frame, features, targets, task, left_out, reader.formats, cells, numbers, censoring
+    )
 
 
 def _check_target(reader: Interpreter, name: str, inferred: bool) -> None:
@@ -217,7 +229,13 @@ def table_like(
     model: Any, cells: Cells, options: FileOptions, targets: list[str], aside: Mapping[str, str]
 ) -> Table:
     """Read the columns of a fitted model as they were read in training, under the model's names."""
+    censoring: dict[str, str] = {}
+    if targets and (flags := _flags_of(model)):
+        cells, censoring = with_limits(
+            cells, locate(targets, cells.frame.columns)[targets[0]], flags
+        )
     formats = {name: Format(kind) for name, kind in aside.items()}
+    formats |= dict.fromkeys(censoring.values(), Format("number"))
     levels = model.feature_levels_
     for name, kind in model.feature_kinds_.items():
         formats[name] = Format(kind, tuple(levels.get(name, ())))
@@ -235,7 +253,12 @@ def table_like(
     frame, cells, numbers = _with_targets(reader.frame(), cells, targets)
     task = "classification" if classes else "regression"
     features = [*model.feature_kinds_, *(n for n in aside if n == getattr(model, "exposure", None))]
-    return Table(frame, features, targets, task, {}, reader.formats, cells, numbers)
+    return Table(frame, features, targets, task, {}, reader.formats, cells, numbers, censoring)
+
+
+def _flags_of(model: Any) -> dict[str, str]:
+    """The censoring that a model took from the cells of its target."""
+    return dict(flag_columns(model.target_names_[0]).items() & model.model_.extras.items())
 
 
 def remembered_formats(table: Table) -> dict[str, dict[str, Any]]:

@@ -23,7 +23,7 @@ MANY_NEW_LABELS = 0.1
 
 def balanced(model: Model, rows: Rows, compute: Compute) -> Model:
     """Under a log link, cap the predictions, and scale them to add up to the rows' total."""
-    if model.family.link is not LOG:
+    if model.family.link is not LOG or model.is_censored:
         return model
     trees = []
     for tree in model.trees:
@@ -48,7 +48,7 @@ def with_uncertainty(model: Model, rows: Rows, holds_trend: bool, compute: Compu
     n_components = sum(tree.architecture.tree.n_leaves for tree in model.trees)
     own = model.uncertainty or Uncertainty(np.full(n_components, np.inf), variance, variance)
     own = own._replace(of_gaps=variance * ~model.encoder.had_gaps, of_new_labels=variance * is_new)
-    column = model.time_column
+    column = None if model.is_censored else model.time_column
     forecast = None if column is None else fit_forecast(model, rows, column, holds_trend, compute)
     return replace(model, uncertainty=own, forecast=forecast)
 

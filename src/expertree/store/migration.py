@@ -78,6 +78,8 @@ def _bare(data: Any) -> Any:
         case {"record": "Embedding" | "Bounds" as name, "fields": fields}:
             added = "table" if name == "Embedding" else "ceiling"
             return {key: _bare(item) for key, item in fields.items()} | {added: None}
+        case {"record": "Feature", "fields": fields}:
+            return _bare({"dict": list(fields.items())}) | {"expression": {"tuple": []}}
         case {"record": _, "fields": fields}:
             return {key: _bare(item) for key, item in fields.items()}
     return data

@@ -50,6 +50,7 @@ FEATURE = record(
     period=optional(NUMBER),
     level=WHOLE,
     knots=sequence(sequence(NUMBER)),
+    expression=VALUE,
 )
 ENCODER = record(
     Encoder,

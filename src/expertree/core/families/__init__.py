@@ -8,8 +8,11 @@ from expertree.core.families.classes import Bernoulli, Categorical
 from expertree.core.families.counts import Binomial, NegativeBinomial, Poisson
 from expertree.core.families.links import IDENTITY, LOG, LOGIT, Parameter
 from expertree.core.families.normal import CensoredNormal, MultivariateNormal, Normal
+from expertree.core.families.ordinal import Ordinal
 from expertree.core.families.positive import Gamma, LogNormal
 from expertree.core.families.student import StudentT
+from expertree.core.families.tweedie import Tweedie
+from expertree.core.families.weibull import Weibull
 from expertree.core.families.zeros import Hurdle, ZeroInflated
 from expertree.core.response import Response
 
@@ -22,6 +25,8 @@ REGRESSION_FAMILIES: dict[str, type[Family]] = {
     "negative_binomial": NegativeBinomial,
     "binomial": Binomial,
     "beta": Beta,
+    "weibull": Weibull,
+    "tweedie": Tweedie,
 }
 """The families that a regressor's `family` can name."""
 
@@ -30,6 +35,7 @@ FAMILIES: dict[str, type[Family]] = REGRESSION_FAMILIES | {
     "censored_normal": CensoredNormal,
     "bernoulli": Bernoulli,
     "categorical": Categorical,
+    "ordinal": Ordinal,
     "hurdle": Hurdle,
     "zero_inflated": ZeroInflated,
 }
@@ -47,6 +53,8 @@ WITH_ZEROS: dict[str, Family] = {
 def regression_family(family: str | Family, n_targets: int, correlated: bool = True) -> Family:
     """The family that a name or an instance stands for. Several normal targets may correlate."""
     family = WITH_ZEROS.get(family, family) if isinstance(family, str) else family
+    if isinstance(family, Ordinal) or family == "ordinal":
+        raise ValueError("Ordered classes are for a classifier.")
     if isinstance(family, Family):
         return replace(family, n_targets=n_targets)
     if not isinstance(family, str) or family not in ("auto", *REGRESSION_FAMILIES):
@@ -76,10 +84,13 @@ __all__ = [
     "MultivariateNormal",
     "NegativeBinomial",
     "Normal",
+    "Ordinal",
     "Parameter",
     "Poisson",
     "Response",
     "StudentT",
+    "Tweedie",
+    "Weibull",
     "ZeroInflated",
     "regression_family",
 ]

@@ -5,13 +5,14 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, cast
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from expertree.core.arrays import Array, namespace
 from expertree.core.families import implied
+from expertree.core.families.censoring import Censored
 from expertree.core.families.links import LOG, Link, Parameter
 from expertree.core.families.marginals import Marginal
 from expertree.core.response import Response
@@ -24,6 +25,14 @@ class Score(NamedTuple):
 
     label: str
     stretch: float = 1.0
+    shift: float = 0.0
+
+
+class Reported(NamedTuple):
+    """A parameter as its field knows it, which is `shift` + exp(`power` × a dispersion score)."""
+
+    name: str
+    power: float = 1.0
     shift: float = 0.0
 
 
@@ -60,12 +69,14 @@ class Family(ABC):
     n_targets: int = 1
 
     dispersion: ClassVar[tuple[Parameter, ...]] = ()
+    reported: ClassVar[tuple[Reported, ...]] = ()  # By default, each parameter with a log link.
     standardized: ClassVar[bool] = False
     discrete: ClassVar[bool] = False
     has_classes: ClassVar[bool] = False  # Whether y indicates a class, and the mean is its chance.
     normalized: ClassVar[bool] = False  # Whether only differences of z matter, as in a softmax.
     n_varying: ClassVar[int] = 0  # The last scores s that depend on x, whatever `scale` says.
     least_squares: ClassVar[bool] = False  # Whether one step of EM solves for z and s exactly.
+    n_location_scale: ClassVar[int] = 0  # 1 if z only shifts link(y), 2 if s then stretches it.
 
     @abstractmethod
     def log_density(self, z: Array, s: Array, y: Array) -> Array:
@@ -77,12 +88,22 @@ class Family(ABC):
 
     def given(self, response: Response) -> Family:
         """The family of some rows, which takes in what their `response` holds beside y."""
-        return self
+        return self if response.side is None else cast(Family, Censored(self, response))
+
+    def log_tails(self, z: Array, s: Array, y: Array) -> tuple[Array, Array]:
+        """log P(Y ≤ y) and log P(Y > y), each (K, q, m). Only censored rows need them."""
+        raise NotImplementedError
 
     def check_response(self, response: Response) -> None:
         """Raise a ValueError if the family cannot produce the `response`, or has no use for it."""
         if response.trials is not None:
             raise ValueError("trials are for family='binomial' only.")
+        can_censor = type(self).log_tails is not Family.log_tails and self.n_targets == 1
+        if response.side is not None and not (can_censor and self.point_masses == (None, None)):
+            raise ValueError(
+                f"Rows cannot be censored under the {self.name} family. Choose a continuous one "
+                "for one target, such as 'weibull', 'lognormal' or 'normal'."
+            )
         if response.value is not None:
             self.check(response.value)
 

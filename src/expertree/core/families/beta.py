@@ -6,7 +6,8 @@ import numpy as np
 from scipy.special import polygamma
 
 from expertree.core.arrays import Array, namespace, sigmoid, special
-from expertree.core.families.base import Curvature, Family, diagonal, require
+from expertree.core.families.base import Curvature, Family, Reported, diagonal, require
+from expertree.core.families.censoring import floored_log
 from expertree.core.families.links import LOG, LOGIT, Parameter
 from expertree.core.families.marginals import Marginal
 
@@ -20,6 +21,7 @@ class Beta(Family):
 
     link = LOGIT
     dispersion = (Parameter("spread", LOG),)
+    reported = (Reported("precision", -2),)
 
     def log_density(self, z: Array, s: Array, y: Array) -> Array:
         xp, log_gamma, (a, b) = namespace(z), special(z).gammaln, _shapes(z, s)
@@ -34,6 +36,10 @@ class Beta(Family):
         da = digamma(a) - digamma(a + b) - xp.log(y)
         db = digamma(b) - digamma(a + b) - xp.log1p(-y)
         return a * b / (a + b) * (da - db), -2 * (a * da + b * db)
+
+    def log_tails(self, z: Array, s: Array, y: Array) -> tuple[Array, Array]:
+        (a, b), integral = _shapes(z, s), special(z).betainc
+        return floored_log(integral(a, b, y)), floored_log(integral(b, a, 1 - y))
 
     def mean(self, z: Array, s: Array) -> Array:
         return sigmoid(z)

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from expertree.core.arrays import Array, namespace, sigmoid, softplus, special
-from expertree.core.families.base import Curvature, Family, diagonal, require
+from expertree.core.families.base import Curvature, Family, Reported, diagonal, require
 from expertree.core.families.links import LOG, LOGIT, Parameter, finite_exp
 from expertree.core.families.marginals import Marginal
 from expertree.core.families.stirling import remainder, remainder_slope
@@ -60,6 +60,7 @@ class NegativeBinomial(Family):
 
     link = LOG
     dispersion = (Parameter("cv", LOG),)
+    reported = (Reported("alpha", 2),)
     discrete: ClassVar[bool] = True
 
     def log_density(self, z: Array, s: Array, y: Array) -> Array:
@@ -142,9 +143,9 @@ class Binomial(Family):
         _require_counts(y, "binomial")
 
     def check_response(self, response: Response) -> None:
+        super().check_response(response._replace(trials=None))
         if response.value is None:
             return
-        self.check(response.value)
         too_many = (self.given(response)._trials(response.value) < response.value).any(axis=0)
         if too_many.any():
             raise ValueError(

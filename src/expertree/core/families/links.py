@@ -25,14 +25,14 @@ def finite_exp(z: Array) -> Array:
 
 
 IDENTITY = Link("{}", lambda x: x, lambda z: z, lambda x: namespace(x).ones_like(x))
-LOG = Link("log {}", np.log, finite_exp, lambda x: x)
+LOG = Link("log {}", lambda x: namespace(x).log(x), finite_exp, lambda x: x)
 LOG_ABOVE_ONE = Link(
     "log ({} - 1)", lambda x: np.log(x - 1), lambda z: 1 + finite_exp(z), lambda x: x - 1
 )
 # Unlike a sigmoid by tanh, expit keeps the digits of a tiny probability.
 LOGIT = Link(
     "log odds of {}",
-    lambda p: np.log(p / (1 - p)),
+    lambda p: namespace(p).log(p / (1 - p)),
     lambda z: special(z).expit(z),
     lambda p: p * (1 - p),
 )

@@ -3,7 +3,7 @@
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.special import erf, ndtr, ndtri, poch, stdtr, stdtrit
+from scipy.special import erf, gamma, ndtr, ndtri, poch, stdtr, stdtrit
 
 
 class Marginal(Protocol):
@@ -86,6 +86,32 @@ class StudentMarginal(NamedTuple):
         """One column where all rows have the same, as functions of it are slow."""
         first = self.df[..., :1]
         return first if (self.df == first).all() else self.df
+
+
+class WeibullMarginal(NamedTuple):
+    scale: np.ndarray
+    shape: np.ndarray
+
+    def pdf(self, y: np.ndarray) -> np.ndarray:
+        return self.shape * self._hazard(y) * self.sf(y) / np.maximum(y, 1e-300)
+
+    def cdf(self, y: np.ndarray) -> np.ndarray:
+        return -np.expm1(-self._hazard(y))
+
+    def sf(self, y: np.ndarray) -> np.ndarray:
+        return np.exp(-self._hazard(y))
+
+    def ppf(self, level: float | np.ndarray) -> np.ndarray:
+        return self.scale * (-np.log1p(-level)) ** (1 / self.shape)
+
+    def var(self) -> np.ndarray:
+        return self.scale**2 * (gamma(1 + 2 / self.shape) - gamma(1 + 1 / self.shape) ** 2)
+
+    def rvs(self, size: tuple[int, ...], random_state: np.random.Generator) -> np.ndarray:
+        return self.scale * random_state.weibull(self.shape, size)
+
+    def _hazard(self, y: np.ndarray) -> np.ndarray:
+        return np.exp(np.minimum(self.shape * (_log(y) - np.log(self.scale)), 30))
 
 
 class ExpMarginal(NamedTuple):

@@ -28,6 +28,7 @@ class Gaussian(Family):
     dispersion = (SIGMA,)
     standardized: ClassVar[bool] = True
     least_squares: ClassVar[bool] = True
+    n_location_scale: ClassVar[int] = 2
 
     def log_density(self, z: Array, s: Array, y: Array) -> Array:
         error = (y - z) * (math.sqrt(0.5) * namespace(z).exp(-s))
@@ -38,6 +39,10 @@ class Gaussian(Family):
         residual = z - y
         dz = residual * precision
         return dz, 1 - residual * dz
+
+    def log_tails(self, z: Array, s: Array, y: Array) -> tuple[Array, Array]:
+        t = (y - z) * namespace(z).exp(-s)
+        return special(z).log_ndtr(t), special(z).log_ndtr(-t)
 
     def curvature(self, z: np.ndarray, s: Array, y: np.ndarray) -> Curvature:
         return diagonal(namespace(z).exp(-2 * s)), diagonal(np.full((1, self.n_targets, 1), 2.0))

@@ -5,8 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from expertree.core.arrays import Array, namespace
-from expertree.core.families.base import Curvature, Family, diagonal, require
+from expertree.core.arrays import Array, namespace, special
+from expertree.core.families.base import Curvature, Family, Reported, diagonal, require
+from expertree.core.families.censoring import floored_log
 from expertree.core.families.links import LOG, Parameter, finite_exp
 from expertree.core.families.marginals import ExpMarginal, Marginal, NormalMarginal
 from expertree.core.families.normal import HALF_LOG_2PI, Gaussian
@@ -29,6 +30,9 @@ class LogNormal(Gaussian):
 
     def gradient(self, z: Array, s: Array, y: Array) -> tuple[Array, Array]:
         return super().gradient(z, s, _log_where_positive(y)[0])
+
+    def log_tails(self, z: Array, s: Array, y: Array) -> tuple[Array, Array]:
+        return super().log_tails(z, s, _log_where_positive(y)[0])
 
     def mean(self, z: Array, s: Array) -> Array:
         return finite_exp(z + 0.5 * finite_exp(2 * s))
@@ -59,6 +63,8 @@ class Gamma(Family):
 
     link = LOG
     dispersion = (Parameter("cv", LOG),)
+    reported = (Reported("shape", -2),)
+    n_location_scale: ClassVar[int] = 1
 
     def log_density(self, z: Array, s: Array, y: Array) -> Array:
         xp, (log_y, is_positive) = namespace(z), _log_where_positive(y)
@@ -71,6 +77,13 @@ class Gamma(Family):
         shape, u = xp.exp(-2 * s), _log_ratio(_log_where_positive(y)[0], z)
         excess = xp.expm1(u)
         return -shape * excess, 1 + 2 * shape * (u - excess - remainder_slope(shape))
+
+    def log_tails(self, z: Array, s: Array, y: Array) -> tuple[Array, Array]:
+        xp, functions = namespace(z), special(z)
+        shape = xp.exp(-2 * s) + 0 * z
+        scaled = shape * xp.exp(_log_ratio(_log_where_positive(y)[0], z))
+        below, above = functions.gammainc(shape, scaled), functions.gammaincc(shape, scaled)
+        return floored_log(below), floored_log(above)
 
     def curvature(self, z: np.ndarray, s: Array, y: np.ndarray) -> Curvature:
         shape = namespace(z).exp(-2 * s)

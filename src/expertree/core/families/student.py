@@ -6,8 +6,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from expertree.core.arrays import Array, namespace
-from expertree.core.families.base import Curvature, Family, diagonal
+from expertree.core.arrays import Array, namespace, special
+from expertree.core.families.base import Curvature, Family, Reported, diagonal
+from expertree.core.families.censoring import floored_log
 from expertree.core.families.links import IDENTITY, LOG_ABOVE_ONE, SIGMA, Parameter
 from expertree.core.families.marginals import Marginal, StudentMarginal
 from expertree.core.families.stirling import HALF_LOG_2PI, remainder, remainder_slope
@@ -30,7 +31,9 @@ class StudentT(Family):
     df: float | None = None
 
     link = IDENTITY
+    reported = Reported("sigma"), Reported("df", shift=1)
     standardized: ClassVar[bool] = True
+    n_location_scale: ClassVar[int] = 2
 
     def __post_init__(self) -> None:
         if self.df is not None and not 1 < self.df < math.inf:
@@ -66,6 +69,13 @@ class StudentT(Family):
         d_constant = xp.log1p(1 / df) - 1 / (df + 1) + slope
         d_df = 0.5 * (xp.log1p(t * t / df) - t * pull / df - d_constant)
         return dz, xp.concatenate([d_log_scale, d_df * (df - 1)], axis=1)
+
+    def log_tails(self, z: Array, s: Array, y: Array) -> tuple[Array, Array]:
+        xp, (log_scale, df) = namespace(z), self._split(s)
+        t = (y - z) * xp.exp(-log_scale)
+        tail = 0.5 * special(z).betainc(df / 2 + 0 * t, 0.5, df / (df + t * t))
+        far, near = floored_log(tail), xp.log1p(-tail)
+        return xp.where(t < 0, far, near), xp.where(t < 0, near, far)
 
     def curvature(self, z: np.ndarray, s: Array, y: np.ndarray) -> Curvature:
         log_scale, df = self._split(s)

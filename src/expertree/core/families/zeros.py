@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from expertree.core.arrays import Array, namespace, sigmoid, softplus
-from expertree.core.families.base import Curvature, Family, require
+from expertree.core.families.base import Curvature, Family, Reported, require
 from expertree.core.families.counts import Poisson
 from expertree.core.families.links import LOG, LOGIT, Parameter
 from expertree.core.families.marginals import Marginal
@@ -43,6 +43,10 @@ class _ExcessZeros(Family):
     @property
     def dispersion(self) -> tuple[Parameter, ...]:  # type: ignore[override]
         return (*self.base.dispersion, Parameter("zero", LOGIT))
+
+    @property
+    def reported(self) -> tuple[Reported, ...]:  # type: ignore[override]
+        return self.base.reported
 
     @property
     def point_masses(self) -> tuple[float | None, float | None]:

@@ -54,8 +54,15 @@ class Design(NamedTuple):
             sums = flat @ self.products.T
         else:
             upper = triangle(len(self.X))
-            sums = namespace(flat).stack([((self.X * w) @ self.X.T)[upper] for w in flat])
+            sums = namespace(flat).stack([self._weighted_square(w)[upper] for w in flat])
         return sums.reshape(*weights.shape[:-1], -1)
+
+    def _weighted_square(self, weight: Array) -> Array:
+        """As a matrix times its own transpose it takes half the work."""
+        if namespace(weight) is not np or weight.min() < 0:
+            return (self.X * weight) @ self.X.T
+        root = self.X * np.sqrt(weight)
+        return root @ root.T
 
 
 class Block(NamedTuple):
@@ -103,6 +110,11 @@ class Block(NamedTuple):
     @property
     def total_weight(self) -> float:
         return float(self.Y.shape[1] if self.weight is None else self.weight.sum())
+
+    def before_and_at_entry(self) -> tuple[Block, Block]:
+        """The two blocks whose likelihoods have that of a truncated one as their ratio."""
+        own = self.response._replace(entry=None), self.response.at_entry(self.Y)
+        return self._replace(response=own[0]), self._replace(response=own[1])
 
     def with_products(self, share: float = 1.0) -> Block:
         experts = self.experts.with_products(share)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from expertree.core.arrays import Array
+from expertree.core.arrays import Array, map_arrays
 from expertree.core.linear.block import Block, Design, place_in_triangle, triangle
 from expertree.core.linear.layout import Layout
 from expertree.core.linear.statistics import expect, gate_sums
@@ -16,6 +16,19 @@ from expertree.core.linear.statistics import expect, gate_sums
 
 def information(layout: Layout, theta: np.ndarray, block: Block) -> tuple[np.ndarray, ...]:
     """At θ (1, P): −∂² log-likelihood / ∂θ², the variance of the score, and the score."""
+    if block.response.entry is None:
+        observed, scores = _by_unit(layout, theta, block)
+    else:
+        parts = (_by_unit(layout, theta, one) for one in block.before_and_at_entry())
+        observed, scores = map_arrays(np.subtract, *parts)
+    weighted = scores if block.unit_weight is None else scores * block.unit_weight
+    is_relative = block.relative is not None and block.bounds is None
+    meat = (weighted * block.relative if is_relative else weighted) @ scores.T
+    return observed, meat, -weighted.sum(axis=1)
+
+
+def _by_unit(layout: Layout, theta: np.ndarray, block: Block) -> tuple[np.ndarray, np.ndarray]:
+    """The observed information, and each unit's gradient of −log-likelihood (P, u)."""
     block, (_, P), u = block.with_products(), theta.shape, block.n_units
     z, s, log_share, _, H = expect(layout, theta, block)
     H = H[:, 0]
@@ -52,12 +65,7 @@ def information(layout: Layout, theta: np.ndarray, block: Block) -> tuple[np.nda
             observed[index, of_gates] -= crossed
             observed[of_gates, index] -= crossed.T
 
-    score = -scores @ weight
-    scores *= np.sqrt(weight)
-    squared_scores = meat = scores @ scores.T
-    if block.relative is not None and block.bounds is None:
-        meat = scores * block.relative @ scores.T
-    return observed + squared_scores, meat, score
+    return observed + (root := scores * np.sqrt(weight)) @ root.T, scores
 
 
 class _GateScores(NamedTuple):

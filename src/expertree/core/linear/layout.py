@@ -1,5 +1,6 @@
 """Where each free parameter lies in the vector θ, and how θ maps to the model's arrays."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -162,6 +163,28 @@ class Layout:
     def has_spread(self) -> bool:
         """Whether experts have a free σ, by which the likelihood could grow without bound."""
         return self.dispersion is not None and not self.model.family.discrete
+
+    def inputs_of(self, piece: Piece) -> tuple[int, ...]:
+        """The rows of X that a piece has slopes for."""
+        inputs = self.gate_inputs if piece.role == "gate" else self.expert_inputs
+        return inputs[: piece.shape[2] - 1]
+
+    def slopes_of(self, inputs: Collection[int] | None) -> np.ndarray:
+        """(P,): whether a parameter is a slope of one of these inputs, or of any."""
+        is_slope = np.zeros(self.size, bool)
+        for piece in self.pieces:
+            own = [inputs is None or row in inputs for row in self.inputs_of(piece)]
+            is_slope[piece.index[..., [False, *own]]] = True
+        return is_slope
+
+    def adopted(self, other: Layout, theta: np.ndarray) -> np.ndarray:
+        """θ of the same tree with `other` inputs. Slopes that it lacks are 0."""
+        adopted = np.zeros(self.size)
+        for new, old in zip(self.pieces, other.pieces, strict=True):
+            inputs = (-1, *self.inputs_of(new)), (-1, *other.inputs_of(old))
+            _, here, there = np.intersect1d(*inputs, return_indices=True)
+            adopted[new.index[..., here]] = theta[old.index[..., there]]
+        return adopted
 
     def locations(self, theta: np.ndarray) -> np.ndarray:
         """The coefficients of z, shaped (K, S, q, p)."""

@@ -15,6 +15,7 @@ from expertree.core.linear.block import (
 )
 from expertree.core.linear.layout import Layout, Piece
 from expertree.core.mixture import posterior
+from expertree.core.response import EXACT
 from expertree.core.tree import gates_forward
 
 
@@ -75,14 +76,28 @@ def expect(
 
 def log_likelihood(layout: Layout, theta: np.ndarray, block: Block) -> np.ndarray:
     """(S,), with all constants and no penalty."""
+    if block.response.entry is not None:
+        return np.subtract(
+            *(log_likelihood(layout, theta, one) for one in block.before_and_at_entry())
+        )
     return _total(expect(layout, theta, block).log_likelihood, block.unit_weight)
 
 
 def likelihood_and_entropy(layout: Layout, theta: np.ndarray, block: Block) -> np.ndarray:
     """(2, S). The entropy, −Σ H log H, is how unsure the model is of which expert made what."""
-    *_, log_likelihood, H = expect(layout, theta, block)
+    H = expect(layout, theta, block).H
     entropy = -(H * np.log(np.maximum(H, 1e-300))).sum(axis=0)
-    return np.array([_total(values, block.unit_weight) for values in (log_likelihood, entropy)])
+    return np.array([log_likelihood(layout, theta, block), _total(entropy, block.unit_weight)])
+
+
+def exact_weight(layout: Layout, theta: np.ndarray, block: Block) -> np.ndarray:
+    """Of the rows that have a density, and so a unit, unlike the censored ones."""
+    side = block.response.side
+    return (
+        np.array(block.total_weight)
+        if side is None
+        else _total(1.0 * (side == EXACT), block.weight)[0]
+    )
 
 
 def statistics(
@@ -97,6 +112,14 @@ def statistics(
 
     The curvature only steers, so it may be estimated from a share of the rows.
     """
+    if block.response.entry is not None:  # The curvature stays that of the numerator.
+        whole, entered = block.before_and_at_entry()
+        full = statistics(layout, theta, whole, min_spread, assignment, curvature_share)
+        less = statistics(layout, theta, entered, None, assignment, curvature_share)
+        gradients = tuple(a - b for a, b in zip(full.gradients, less.gradients, strict=True))
+        return full._replace(
+            log_likelihood=full.log_likelihood - less.log_likelihood, gradients=gradients
+        )
     family, K, S = layout.model.family.given(block.response), layout.tree.n_leaves, len(theta)
     if K * S * family.n_targets > 2:  # Fewer Gram matrices do not repay the products.
         block = block.with_products(curvature_share)

@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
+from scipy.special import ndtr, ndtri
 
 from expertree.explain.plots import canvas
 from expertree.explain.sample import Sample
@@ -48,13 +49,32 @@ def calibration(sample: Sample, output: object, ax: Axes | None) -> Axes:
     return canvas.finished(ax)
 
 
+def residuals(sample: Sample, output: object, ax: Axes | None) -> Axes:
+    fitted = sample.fitted
+    if sample.observed is None or fitted.has_classes:
+        raise ValueError("Residuals need a numeric target. Call explain(X, y).")
+    position = fitted.output_position(output)
+    found = _residuals(sample, sample.observed, position)
+    order = np.argsort(found)
+    middle = sample.weight[order].cumsum() - sample.weight[order] / 2
+    expected, ax = ndtri(middle.clip(1e-9, 1 - 1e-9)), canvas.axes(ax)
+    ax.plot(expected, found[order], "o", color=canvas.BLUE, ms=3, rasterized=True)
+    ax.axline((0, 0), slope=1, color=canvas.GREY, lw=1, ls="--")
+    ax.set(
+        xlabel="normal quantile",
+        ylabel=canvas.label(f"quantile residual of {fitted.output_name(position)}", 64),
+    )
+    return canvas.finished(ax)
+
+
+def _residuals(sample: Sample, y: np.ndarray, target: int) -> np.ndarray:
+    distribution = sample.fitted.distribution(sample.fitted.components(sample.rows, whole=True))
+    return distribution.quantile_residuals(y).reshape(len(sample), -1)[:, target]
+
+
 def _coverage(sample: Sample, y: np.ndarray, target: int) -> tuple[np.ndarray, ...]:
     """How many rows each central interval holds. A count or a bound is spread over its step."""
-    fitted = sample.fitted
-    distribution = fitted.distribution(fitted.components(sample.rows, whole=True))
-    step = 0.5 if fitted.architecture.family.discrete else 1e-6 * fitted.model.target.spread
-    low, high = (distribution.cdf(at).reshape(len(sample), -1)[:, target] for at in (y - step, y))
-    rank = low + (high - low) * np.random.default_rng(0).random(len(sample))
+    rank = ndtr(_residuals(sample, y, target))
     inside = np.abs(2 * rank - 1) <= COVERAGES[:, None]
     return COVERAGES, inside @ sample.weight, 1 / (sample.weight @ sample.weight)
 

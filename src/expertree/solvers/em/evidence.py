@@ -63,12 +63,16 @@ def coefficient_uncertainty(problem: Problem, stream: Stream, effect: float) -> 
     K, q, p = piece.shape
     information = piece.matrices(stream.curvatures[0])[0] / effect
     precision = piece.free_matrices((information + problem.prior.precision(layout, piece))[None])[0]
-    covariance = np.linalg.pinv(precision, rtol=1e-12, hermitian=True)
+    covariance = np.linalg.pinv(
+        problem.without_held(piece, precision, 0), rtol=1e-12, hermitian=True
+    )
     if piece.tied:
         own = piece.index.reshape(K, -1)
         covariance = covariance[0][own[:, :, None], own[:, None]]
     used = np.einsum("kij,kij->k", covariance, information) / q  # The trace of the hat matrix.
     rows = stream.counts[0] / effect
+    of_effects = problem.n_effects / q / stream.counts.sum()  # Their leverage on an average row.
+    used = used + of_effects * rows
     if layout.model.scale == "shared":
         used, rows = (np.full(K, values.sum()) for values in (used, rows))
     dof = np.maximum(rows - used, FEWEST_DOF)
@@ -78,6 +82,5 @@ def coefficient_uncertainty(problem: Problem, stream: Stream, effect: float) -> 
     values, vectors = np.linalg.eigh(blocks)
     roots = np.sqrt(values.clip(0))[..., None] * vectors.mT
     none = np.zeros((q, 0))
-    return Uncertainty(
-        dof, none, none, roots, np.maximum(rows, dof) / dof if layout.has_spread else None
-    )
+    inflation = (1 + of_effects) * np.maximum(rows, dof) / dof if layout.has_spread else None
+    return Uncertainty(dof, none, none, roots, inflation)

@@ -5,6 +5,7 @@ import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,21 +22,27 @@ from expertree.data.repeats import row_keys
 from expertree.engine.progress import progress_bar
 from expertree.engine.threads import single_threaded_blas
 from expertree.model import Model
+from expertree.printing import listed, quoted
 from expertree.solvers import Resumable
 from expertree.solvers.em import online, shapes, starts
 from expertree.solvers.em.data import BlockMaker, Data, sample_assignment
 from expertree.solvers.em.evidence import coefficient_uncertainty, design_effect
-from expertree.solvers.em.growth import Growth, grow
+from expertree.solvers.em.growth import Growth, Step, grow
 from expertree.solvers.em.iteration import fit_assignment
+from expertree.solvers.em.levels import Levels, effect_inputs
 from expertree.solvers.em.problem import Problem
 from expertree.solvers.em.result import Criteria, LinearFit, SolverState, log_jacobian
 from expertree.solvers.em.search import Fit, Search, from_start, on_all_rows, search
+from expertree.solvers.em.sparsity import fit_sparse
 from expertree.solvers.em.stages import StageLog
 from expertree.solvers.em.uncertainty import covariance
 from expertree.specification import Weighting
 
 MAX_INFERRED = 1000
 """With more parameters than this, standard errors take longer than the fit, and are not default."""
+
+QUICKLY_INFERRED = 100
+"""With no more than this, they are computed even when the time is up."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,7 @@ class Options:
 
     rng: np.random.Generator
     alpha: float = 1.0
+    l1: float | Literal["auto"] | None = None
     tol: float = 1e-9
     max_iter: int = 500
     n_init: int | None = None
@@ -54,6 +62,9 @@ class Options:
     device: str = "cpu"
     verbose: bool | None = False
     checkpoint: Resumable | None = None
+
+    def has_time(self) -> bool:
+        return time.monotonic() <= self.deadline
 
 
 class _OutOfTime(Exception):
@@ -72,14 +83,16 @@ def fit(
     state = earlier.state if earlier else None
     maker = replace(maker, layout=state.layout) if state else maker
     keeps_order = assignment is not None or bool(state and state.keeps_order)
+    steps: list[Step] = []
 
     def result(best: Fit) -> LinearFit:
         layout, theta = best.problem.layout, best.theta
-        new_state = SolverState(layout, best.problem.prior, theta, best.run.memory, keeps_order)
-        if not keeps_order:
+        is_ordered = keeps_order or best.problem.held is not None
+        new_state = SolverState(layout, best.problem.prior, theta, best.run.memory, is_ordered)
+        if not is_ordered:
             layout, theta = shapes.by_mean_target(best.problem, theta, not options.max_experts)
-        shift = log_jacobian(maker.model) * problem.total_weight
-        path = [step.shifted(shift) for step in growth.path]
+        shift = log_jacobian(maker.model, problem)
+        path = [step.shifted(shift) for step in steps]
         return LinearFit(
             _trained(maker.model, layout, theta),
             new_state,
@@ -93,29 +106,54 @@ def fit(
 
     def on_iteration(done: float) -> None:
         report(done)
-        if settings.best is not None and time.monotonic() > options.deadline:
+        before_pass()
+
+    def before_pass() -> None:
+        if is_searching and settings.best is not None and not options.has_time():
             raise _OutOfTime
 
+    def solve(own: Problem) -> Fit:
+        steps.clear()
+        return _solve(Growth(own, settings, steps), options.max_experts, state, start)
+
+    def problem_of(own: BlockMaker) -> Problem:
+        return _problem(own, own.of_dataset(dataset), options, None)
+
     with single_threaded_blas(), progress_bar(options.verbose) as report:
+        levels = Levels(maker, dataset, problem_of, options.has_time)
+        maker, effects = levels.start() if maker.model.encoder.codes else (maker, None)
         if assignment is None:
             data, start = maker.of_dataset(dataset), None
         else:
             rows = maker.rows(dataset)
             data, start = maker.of_rows(rows), sample_assignment(assignment, rows)
-        problem = _problem(maker, data, options, state)
+        problem = replace(_problem(maker, data, options, state), before_pass=before_pass)
+        if earlier and problem.held is not None:
+            problem = replace(problem, n_effects=earlier.n_parameters - problem.n_parameters)
         log = _stage_log(options.checkpoint, problem, start, state and state.theta)
         settings = Search(options.rng, options.max_iter, options.n_init, on_iteration, log)
-        growth = Growth(problem, settings)
+        is_searching = True
         try:
-            best = _solve(growth, options.max_experts, state, start)
+            if options.l1:
+                l1 = None if options.l1 == "auto" else options.l1
+                best = fit_sparse(problem, settings, l1, effect_inputs(maker.model.encoder), solve)
+            else:
+                best = solve(problem)
         except _OutOfTime:
             assert settings.best is not None
+            is_searching = False
             best = on_all_rows(problem, settings.best)
             best.run.converged[:] = False
         except KeyboardInterrupt:
             if settings.best is not None:
                 on_interrupt(result(settings.best))
             raise
+        if effects is not None and options.has_time():
+            on_interrupt(found := result(best))
+            levels = replace(levels, problem_of=lambda own: replace(problem_of(own), prior=prior))
+            prior = best.problem.prior
+            maker, best = levels.refined(effects, found.layout, found.theta, bool(options.l1))
+        is_searching = False
         on_interrupt(found := result(best))  # Measuring may take long too.
         found = _measured(found, best.problem, options)
     if options.checkpoint:
@@ -182,7 +220,9 @@ def _problem(maker: BlockMaker, data: Data, options: Options, state: SolverState
             copies = data.sample.total_weight / len(np.unique(row_keys(cells)))
         prior = Prior(0, Baseline.of(maker.layout.model.family, data.sample), copies=copies)
     prior = replace(prior, alpha=options.alpha)
-    return Problem(maker.layout, prior, *data, options.tol, maker.n_jobs, options.device)
+    inputs = effect_inputs(maker.model.encoder) if state else []
+    held = maker.layout.slopes_of(inputs) if inputs else None
+    return Problem(maker.layout, prior, *data, options.tol, maker.n_jobs, options.device, held)
 
 
 def _stage_log(checkpoint: Resumable | None, problem: Problem, *start: object) -> StageLog:
@@ -221,6 +261,23 @@ def _measured(found: LinearFit, problem: Problem, options: Options) -> LinearFit
     infers = layout.size <= MAX_INFERRED if options.inference is None else options.inference
     if options.inference is None and not infers:
         notes.append(f"For errors of over {MAX_INFERRED:,} parameters, set inference=True.")
+    if infers and not options.has_time() and layout.size > QUICKLY_INFERRED:
+        infers = False
+        notes.append("max_time left no time for standard errors.")
+    if options.l1 == "auto":
+        notes.append(
+            "The terms were selected on these rows, and then fitted without the penalty. Their "
+            "errors do not allow for that, and flatter any weak term."
+        )
+    elif options.l1:
+        infers = False
+        notes.append("The lasso shrinks its estimates, so they have no standard errors.")
+    encoder = found.model.encoder
+    if shrunk := {encoder.schema.names[encoder.features[j].column] for j in effect_inputs(encoder)}:
+        notes.append(
+            f"The levels of {listed(map(quoted, sorted(shrunk)))} have shrunk effects, which are "
+            "in level_effects_."
+        )
     if layout.tree.n_leaves == options.max_experts:
         notes.append("The tree reached max_experts. More experts may fit better still.")
     if not found.converged:

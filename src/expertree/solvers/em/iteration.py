@@ -107,7 +107,7 @@ def run_em(
 def run_on_cluster(problem: Problem, run: Run, max_iter: int, tol: float) -> Run:
     """`run_em` on the sample, with each start as one task of joblib's."""
     starts = [pick(run, slice(i, i + 1)) for i in range(len(run.n_iter))]
-    light = replace(problem.on(problem.sample.without_products()), n_jobs=1)
+    light = replace(problem.on(problem.sample.without_products()), n_jobs=1, before_pass=None)
     return join(map_cluster(_run_alone, starts, light, max_iter, tol))
 
 

@@ -132,7 +132,8 @@ def _absorb(
     ]
     point = problem.assess(theta, sums._replace(curvatures=tuple(curvatures)), prior_share)
     moved = problem.m_step(theta, problem.newton_step(point))
-    if layout.dispersion and layout.model.family.least_squares and layout.model.scale != "input":
+    is_plain = layout.model.family.least_squares and block.response.side is None
+    if layout.dispersion and is_plain and layout.model.scale != "input":
         # Past rows count by the new σ. By the old, a σ that fell would let new rows outweigh them.
         before, after = (_row_curvatures(layout, vector) for vector in (theta, moved))
         for i in range(2):

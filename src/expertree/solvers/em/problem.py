@@ -58,6 +58,10 @@ class Problem:
     tol: float = 1e-9
     n_jobs: int | None = 1
     device: str = "cpu"
+    held: np.ndarray | None = None  # (P,): the parameters that stay where they are.
+    n_effects: float = 0.0  # The degrees of freedom of any level effects.
+    inflation: np.ndarray | None = None  # (P, P): how those effects widen the errors of θ.
+    before_pass: Callable[[], None] | None = None  # May raise, to end the search.
 
     def with_tree(self, tree: Tree) -> Problem:
         return replace(self, layout=self.layout.with_tree(tree))
@@ -91,12 +95,15 @@ class Problem:
     @cached_property
     def n_parameters(self) -> int:
         """P, less the coefficients of inputs that only repeat others."""
-        count = self.layout.size
+        count = self.layout.size + round(self.n_effects)
+        count -= 0 if self.held is None else int(self.held.sum())
         for piece in self.layout.pieces:
             (J, d, p), block = piece.shape, self.sample
             if p > 1:
                 X = (block.gates if piece.role == "gate" else block.experts).X
-                redundant = p - int(np.linalg.matrix_rank(X @ X.T, hermitian=True))
+                if self.held is not None:
+                    X = X[~self.held[piece.index].any(axis=(0, 1))]
+                redundant = len(X) - int(np.linalg.matrix_rank(X @ X.T, hermitian=True))
                 count -= d * (J * redundant - (J - 1) * min(redundant, len(piece.tied)))
         return count
 
@@ -131,6 +138,8 @@ class Problem:
         )
 
         def of_some(starts: slice) -> Statistics:
+            if self.before_pass:
+                self.before_pass()
             fixed = None if assignment is None else assignment[:, starts]
             task = partial(in_tiles, function, self.layout, theta[starts], assignment=fixed)
             return self.blocks.total(task)
@@ -160,8 +169,19 @@ class Problem:
                     curvature[:, :, range(0, q * p, p), range(0, q * p, p)] += curving
                 gradient = gradient + prior_share * pull
             gradients.append(piece.free_gradient(gradient))
-            curvatures.append(piece.free_matrices(curvature))
-        return Point(theta, objective, np.concatenate(gradients, axis=1), tuple(curvatures), sums)
+            curvatures.append(self.without_held(piece, piece.free_matrices(curvature), 1))
+        gradient = np.concatenate(gradients, axis=1)
+        gradient = gradient if self.held is None else gradient * ~self.held
+        return Point(theta, objective, gradient, tuple(curvatures), sums)
+
+    def without_held(self, piece: Piece, matrices: np.ndarray, diagonal: float) -> np.ndarray:
+        """A piece's matrices (..., J, ·, ·), in which held parameters have only a `diagonal`."""
+        if self.held is None:
+            return matrices
+        held = self.held[piece.span].reshape(matrices.shape[-3:-1])
+        return np.where(
+            held[:, None] | held[:, :, None], diagonal * np.eye(held.shape[1]), matrices
+        )
 
     def solve(self, point: Point, vectors: np.ndarray) -> np.ndarray:
         """The inverse of the complete-data curvature, times `vectors` (S, P, n)."""
@@ -196,7 +216,8 @@ class Problem:
     def _is_exact(self, piece: Piece) -> bool:
         model = self.layout.model
         is_constant = piece.role == "dispersion" and model.scale != "input"
-        return model.family.least_squares and (piece.role == "location" or is_constant)
+        is_plain = model.family.least_squares and self.sample.response.side is None
+        return is_plain and (piece.role == "location" or is_constant)
 
     @cached_property
     def _curvature_share(self) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 
 from expertree.core.linear.layout import Layout
 from expertree.core.linear.prior import Prior
-from expertree.core.linear.statistics import likelihood_and_entropy
+from expertree.core.linear.statistics import exact_weight, likelihood_and_entropy
 from expertree.model import Model
 from expertree.solvers.em.growth import Step
 from expertree.solvers.em.iteration import Memory
@@ -41,7 +41,7 @@ class Criteria(NamedTuple):
     def of(problem: Problem, theta: np.ndarray, n_parameters: int, model: Model) -> Criteria:
         log_likelihood, entropy = problem.total(likelihood_and_entropy, theta[None])[:, 0].tolist()
         n = problem.total_weight
-        log_likelihood += n * log_jacobian(model)
+        log_likelihood += log_jacobian(model, problem)
         bic = -2 * log_likelihood + n_parameters * math.log(n)
         return Criteria(
             log_likelihood, 2 * (n_parameters - log_likelihood), bic, bic + 2 * entropy, n
@@ -91,6 +91,9 @@ class LinearFit:
         return self.layout.vector(self.model.trees[0].params)
 
 
-def log_jacobian(model: Model) -> float:
-    """What a row's log-density gains on the way from the model's units to the user's."""
-    return -float(np.log(model.target.spread).sum())
+def log_jacobian(model: Model, problem: Problem) -> float:
+    """What the log-likelihood gains on the way from the model's units to the user's."""
+    weight = problem.total_weight
+    if problem.sample.response.side is not None:
+        weight = float(problem.total(exact_weight, problem.centre[None]))
+    return -weight * float(np.log(model.target.spread).sum())

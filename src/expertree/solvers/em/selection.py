@@ -39,9 +39,10 @@ NEGLIGIBLE_MASS = 1e-3
 
 
 def with_best_family(
-    setup: Setup, support: Support, layout_of: Callable[[Model], Layout], most_experts: int
+    setup: Setup, layout_of: Callable[[Model], Layout], most_experts: int, asked: em.Options
 ) -> Setup:
-    """`setup` is for the normal family, which stays unless it would not respect the `support`."""
+    """`setup` is for the normal family, which stays unless it would not respect the support."""
+    support = setup.profile.support
     plain, others = _candidates(support)
     index = sample_positions(len(setup.profile.values), TRIAL_ROWS)
     rows = Dataset.holding(setup.profile.partition.take(index), setup.dataset.extras)
@@ -52,6 +53,7 @@ def with_best_family(
         options = em.Options(
             np.random.default_rng(0), tol=1e-5, max_iter=40, n_init=3, inference=False
         )
+        options = replace(options, l1=asked.l1, deadline=asked.deadline)
         with warnings.catch_warnings(action="ignore"):
             return em.fit(
                 maker, rows, replace(options, max_experts=n_experts if n_experts > 1 else None)

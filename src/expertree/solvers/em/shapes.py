@@ -40,7 +40,9 @@ def by_mean_target(
 ) -> tuple[Layout, np.ndarray]:
     """The model in its standard order: by the mean first target, or class, of the rows held."""
     block = problem.sample
-    y = np.arange(len(block.Y)) @ block.Y if problem.layout.model.family.normalized else block.Y[0]
+    family = problem.layout.model.family
+    y = (family.rough_scores(block.Y) if family.has_classes else block.Y)[0]
+    y = np.arange(len(block.Y)) @ block.Y if family.normalized else y
     if block.response.trials is not None:
         y = y / np.maximum(block.response.trials[0], 1)
     weights = block.to_rows(problem.posterior(theta)) + 1e-300

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import pinvh
 
 from expertree.core.linear.information import information
 from expertree.solvers.em.problem import Problem
@@ -55,21 +56,33 @@ class Covariance(NamedTuple):
         runs_here = (own**2).sum(axis=0) > 0.05 * (self.axes**2).sum(axis=0)
         weighted = along**2 * np.where(np.outer(is_weak, runs_here), 50, 2)
         spoilt = [weighted @ (self.kinds == kind) > variance for kind in (COLLINEAR, UNBOUNDED)]
-        shortfall = np.abs(along @ self.slopes) / np.sqrt(variance)
+        shortfall = np.abs(along @ self.slopes) / np.sqrt(variance + 1e-300)
         if sandwich:
             variance = np.maximum(np.vecdot(along @ self.meat, along), 0)
         return Errors(
             np.sqrt(variance), np.select(spoilt, [COLLINEAR, UNBOUNDED], SOUND), shortfall
         )
 
+    def wald(self, contrasts: np.ndarray, theta: np.ndarray, sandwich: bool) -> tuple[float, int]:
+        """χ² and its degrees of freedom, for `contrasts` θ = 0."""
+        along = contrasts @ self.axes
+        variance = along @ self.meat @ along.T if sandwich else along @ along.T
+        if not variance.any():
+            return 0.0, 0
+        inverse, rank = pinvh(variance, rtol=1e-12, return_rank=True)
+        return float(contrasts @ theta @ inverse @ (contrasts @ theta)), int(rank)
+
 
 def covariance(problem: Problem, theta: np.ndarray) -> Covariance:
     """From the observed information at θ (P,)."""
     sums = problem.total(information, theta[None], TILE)
     observed, squared_scores, score = map(np.nan_to_num, sums)
+    held = np.zeros(len(theta), bool) if problem.held is None else problem.held
+    observed = np.where(held | held[:, None], np.diag(2.0 * held), observed)
     scale = 1 / np.sqrt(np.maximum(np.abs(observed.diagonal()), 1))
     values, vectors = np.linalg.eigh(observed * np.outer(scale, scale))
     axes = scale[:, None] * vectors / np.sqrt(np.maximum(np.abs(values), FLAT / 100))
+    axes[held] = 0  # What is held does not vary.
     kinds = np.select([np.abs(values) < FLAT, values < 0], [COLLINEAR, UNBOUNDED], SOUND)
 
     # A gate that separates has some curvature wherever the fit stops. What tells it from a merely
@@ -82,7 +95,8 @@ def covariance(problem: Problem, theta: np.ndarray) -> Covariance:
         later = problem.total(information, (theta + step)[None], TILE)[0]
         with np.errstate(all="ignore"):  # A step off a cliff leaves no information at all.
             later = np.nan_to_num(axes[:, sound].T @ later @ axes[:, sound], posinf=0, neginf=0)
-        remaining, turn = np.linalg.eigh(later)
+        of_held = vectors[held][:, sound]
+        remaining, turn = np.linalg.eigh(later + of_held.T @ of_held)
         axes[:, sound] = axes[:, sound] @ turn
         kinds[sound[remaining < FADED]] = UNBOUNDED
 
@@ -90,4 +104,6 @@ def covariance(problem: Problem, theta: np.ndarray) -> Covariance:
     meat = np.where(
         np.outer(is_sound, is_sound), axes.T @ squared_scores @ axes, np.diag(~is_sound)
     )
-    return Covariance(axes, meat, kinds, is_sound * (score @ axes))
+    slopes = is_sound * (score @ axes)
+    axes = axes if problem.inflation is None else problem.inflation @ axes
+    return Covariance(axes, meat, kinds, slopes)

@@ -126,7 +126,7 @@ def _with_fewer_waves(
         detail[j] = (
             (W @ (waves[j].T - parabolas @ np.linalg.lstsq(parabolas, waves[j].T)[0]).T) ** 2
         ).mean()
-    kept = np.argsort(-detail, kind="stable")[:MAX_WAVES]
+    kept = np.argsort(-detail, kind="stable")[: MAX_WAVES * teacher.family.n_targets]
     order = np.append(kept, np.delete(np.arange(len(X)), kept))
     embedding = Embedding(scale[order[: len(scale)]], map_arrays(lambda a: a[kept], network), table)
     return replace(teacher, encoder=encoder.reordered(order)), embedding

@@ -34,7 +34,8 @@ def planned_runs(recipe: Recipe, job: Job) -> Iterator[EnsembleRun]:
     patience = Patience(CLASS_PATIENCE, is_relative=True) if has_classes else Patience()
     if recipe.is_tuned and job.early_stopping and job.folds:
         yield (best := _pilot(recipe, job, patience))
-        if not recipe.has_few_rows and any(detail := _detail(best, job)):
+        is_exact = job.rows.response.side is None  # Else there are no residuals.
+        if is_exact and not recipe.has_few_rows and any(detail := _detail(best, job)):
             yield (other := _pilot(replace(recipe, detail=detail), job, patience))
             best = min(best, other, key=lambda run: run.stopping.best_score)
         recipe = replace(recipe, detail=best.recipe.detail, weight_decay=_weight_decay(best))

@@ -31,7 +31,10 @@ def suits(recipe: Recipe, rows: Rows) -> bool:
     """Whether a linear member can stand beside trees of this kind."""
     model = recipe.model
     is_plain = model.expert_inputs is None and model.scale != "fixed" and rows.offset is None
-    has_link = model.family.standardized or model.family.has_classes
+    is_plain &= rows.response.side is None
+    has_link = model.family.standardized or (
+        model.family.has_classes and not model.family.dispersion
+    )
     return is_plain and has_link and 8 <= rows.n_rows <= MAX_ROWS and recipe.n_labels <= MAX_LABELS
 
 

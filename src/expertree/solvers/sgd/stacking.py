@@ -43,7 +43,7 @@ def as_if_all(
     error V / k. So the members move apart, and their centre moves towards the target. A member's
     centre is that of the experts that explain the target: another mode is not an error.
     """
-    if not 1 < k < n or family.discrete or mixture.s is None:
+    if not 1 < k < n or family.discrete or mixture.s is None or mixture.known.side is not None:
         return mixture
     (C, _, m), y = mixture.z.shape, validation.Y
     log_density = family.given(mixture.known).log_density(mixture.z, mixture.s, y)

@@ -71,7 +71,7 @@ class Validation:
             return Calibration()
         if bounds is not None:
             floor = bounds.floor[: family.n_targets].astype(float)
-            if family.standardized:
+            if family.standardized and mixture.known.side is None:
                 errors = summaries.mean(family, mixture) - self.Y
                 half_step = np.exp(floor) * np.sqrt(np.pi / 2)
                 is_exact = (np.abs(errors) < half_step).mean(axis=1, keepdims=True) > EXACT_SHARE
