@@ -386,13 +386,15 @@ def test_survival_formulas_and_ordered_classes_at_the_command_line(run):
     }
     pl.DataFrame(table).write_csv("t.csv")
     run(
-        "fit t.csv --target life --event died --model linear --formula log(x) --out m.npz --report r.html"
+        "fit t.csv --target life --event died --model linear --formula log(x) "
+        "--out m.npz --report r.html"
     )
     assert expertree.load("m.npz").coef_[0, 0] == pytest.approx(1, abs=0.1)
     run("evaluate m.npz t.csv")
     run("predict m.npz t.csv --above 3")
     orders = "--order low --order mid --order high"
     run(
-        f"fit t.csv --target grade --feature x --model linear {orders} --l1 auto --out g.npz --report g.html"
+        f"fit t.csv --target grade --feature x --model linear {orders} --l1 auto "
+        "--out g.npz --report g.html"
     )
     assert expertree.load("g.npz").coef_[0, 0] == pytest.approx(1, abs=0.15)

@@ -82,7 +82,8 @@ def test_l1_auto_finds_three_columns_among_150_and_fits_them_without_bias():
     X, y = two_regimes(p=150)
     model = HMERegressor(l1="auto", alpha=0, random_state=0).fit(X, y)
     kept = np.flatnonzero(model.coef_.any(axis=0) | model.gate_coef_.any(axis=0))
-    assert kept[:3].tolist() == [0, 1, 2] and len(kept) < 6
+    assert kept[:3].tolist() == [0, 1, 2]
+    assert len(kept) < 6
     model.fit(X := X[:, :20], y)
     oracle = HMERegressor(2, expert_features=[1, 2], gate_features=[0], alpha=0, random_state=0)
     numbers = (m.coef_table().select("estimate", "std_error") for m in (model, oracle.fit(X, y)))

@@ -165,7 +165,8 @@ def test_a_table_reads_back_however_it_is_written_and_again_for_its_model(
     model = SimpleNamespace(
         feature_kinds_={name: table.formats[name].kind for name in table.features},
         feature_levels_={},
-        model_=SimpleNamespace(file_format=remembered_formats(table)),
+        target_names_=table.targets,
+        model_=SimpleNamespace(file_format=remembered_formats(table), extras={}),
     )
     assert read(data, like=model).X.rows() == table.X.rows()
 

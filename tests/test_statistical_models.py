@@ -68,8 +68,8 @@ def test_every_kind_of_censoring_matches_a_likelihood_written_with_scipy(family)
         masses = [d.pdf(y), d.sf(y), d.cdf(y) - d.cdf(entry), d.sf(y) - d.sf(upper)]
         return np.log(np.choose(kind, masses) / d.sf(entry)).sum()
 
-    start = [2 if family in ("normal", "student_t") else 1, 0.3, 0, 1][: 3 + ("_t" in family)]
-    best = optimize.minimize(lambda p: -log_likelihood(p), start, method="Powell", tol=1e-9).x
+    start = [2 if family in ("normal", "student_t") else 1, 0.3, -0.5, 1][: 3 + ("_t" in family)]
+    best = optimize.minimize(lambda p: -log_likelihood(p), start, method="Nelder-Mead", tol=1e-7).x
     errors = np.sqrt(np.diag(np.linalg.inv(-approx_hess(best, log_likelihood))))
     limits = {"event": kind != 1, "below": kind == 2, "upper": upper, "entry": entry}
     model = HMERegressor(family=family, **PLAIN).fit(x[:, None], y, **limits)

@@ -44,7 +44,9 @@ def given(**values: Any) -> dict[str, Any]:
 
 
 def kinds_of(roles: Roles) -> dict[str, str]:
-    return {name: "category" if EXTRAS[role].is_label else "number" for role, name in roles.items()}
+    kinds = {role: "category" for role, extra in EXTRAS.items() if extra.is_label}
+    kinds |= {"event": "boolean", "below": "boolean"}
+    return {name: kinds.get(role, "number") for role, name in roles.items()}
 
 
 def load_model(path: Path) -> Any:

@@ -63,6 +63,8 @@ def sigmoid(scores: Array) -> Array:
 
 
 def softplus(scores: Array) -> Array:
+    if isinstance(scores, np.ndarray):  # NumPy's logaddexp takes one element at a time.
+        return np.maximum(scores, 0) + np.log1p(np.exp(-np.abs(scores)))
     return namespace(scores).logaddexp(scores, 0.0)
 
 

@@ -25,9 +25,9 @@ LAYER_CELLS = {"numpy": 2**17, "cpu": 2**18, "gpu": 2**22}
 """The activations of a block's widest layer. On a processor, they should stay in its cache."""
 
 
-SINGLE_FROM = 64
-"""From this many rows, a tree computes in the precision of its weights, which for a neural tree is
-single and twice as fast. Fewer rows gain nothing by it."""
+SINGLE_FROM = 4e6
+"""From this many rows × weights, a tree computes in the precision of its weights, which for a
+neural tree is single and twice as fast. Less work takes under a millisecond either way."""
 
 
 class Compute(NamedTuple):
@@ -60,10 +60,11 @@ def in_blocks[T](
     """`function` of every block, joined along the last axis. `ensemble` sets the blocks' size."""
     layers = [layer for member in ensemble for layer in member.params.experts]
     n_rows, (device, n_jobs, compile_from, precision) = rows.n_rows, compute
-    use_xla = device != "cpu" or n_rows * sum([W.size for W, _ in layers]) >= compile_from
+    work = n_rows * sum([W.size for W, _ in layers])
+    use_xla = device != "cpu" or work >= compile_from
     widest = max([rows.X.shape[1] // 4, *[b.size for _, b in layers]])
     size = max(64, LAYER_CELLS[device if use_xla else "numpy"] // widest)
-    of_tree: TreeFunction = components if n_rows < SINGLE_FROM else in_own_precision
+    of_tree: TreeFunction = components if work < SINGLE_FROM else in_own_precision
     of_tree = partial(_compiled_components, device, size) if use_xla else of_tree
 
     def run(block: slice) -> T:

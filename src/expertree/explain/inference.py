@@ -12,6 +12,7 @@ from scipy.special import chdtrc, ndtr, ndtri
 
 from expertree.core.families import LOG, LOGIT, Ordinal
 from expertree.core.families.base import Reported, Score
+from expertree.core.families.links import finite_exp
 from expertree.core.linear.layout import Layout, Piece
 from expertree.data.encoding import Encoder
 from expertree.data.targets import ClassTarget, Target
@@ -126,7 +127,7 @@ class Coefficients:
         for row in rows if self.layout.model.scale != "input" else []:
             if row["part"] == "dispersion" and (one := natural.get(row["output"])):
                 scores = [row[name] for name in ("estimate", "lower", "upper")]
-                value, *ends = np.exp(one.power * np.array(scores))
+                value, *ends = finite_exp(one.power * np.array(scores))
                 error = abs(one.power) * value * row["std_error"]
                 lower, upper = np.sort(ends) + one.shift
                 row |= {"output": "dispersion", "term": one.name, "z": np.nan, "p_value": np.nan}

@@ -31,6 +31,10 @@ FIXED_AT_FIRST = ("tree", "expert_layers", "memory_size", "random_state")
 LEAST_LENIENCY = 0.5
 """With less, the values of rarely taken actions drift up, and a mastered task can be lost."""
 
+SETTLING_REGRET = 0.6
+"""From memory alone, returns follow only actions that are about this near the best. Leniency would
+draw the values towards those of a poor logging policy."""
+
 OPEN_ENDED = 0.6
 """In a loop with no known end, rounds learn as they do when this share of `learn` is done."""
 
@@ -276,7 +280,8 @@ class ReplayQ(plots.Plotted):
         own.learner.optimizer = None
         with single_threaded_blas(), progress_bar(self.verbose, "Learning") as report:
             for n in range(n_rounds):
-                own.learner.learn(self._round(n / n_rounds)._replace(leniency=LEAST_LENIENCY))
+                terms = self._round(n / n_rounds)._replace(leniency=0, regret=SETTLING_REGRET)
+                own.learner.learn(terms)
                 report(n / n_rounds)
         return self
 

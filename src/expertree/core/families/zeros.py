@@ -58,7 +58,7 @@ class _ExcessZeros(Family):
         if self.truncates:
             log_p = xp.where(y == 0, a, log_p - xp.log(self._positive_share(z, own)))
         else:
-            log_p = xp.where(y == 0, xp.logaddexp(a, log_p), log_p)
+            log_p = xp.where(y == 0, a + softplus(log_p - a), log_p)
         return (log_p - softplus(a))[:, 0]
 
     def gradient(self, z: Array, s: Array, y: Array) -> tuple[Array, Array]:
@@ -74,9 +74,9 @@ class _ExcessZeros(Family):
         xp, (own, a) = namespace(z), self._split(s)
         of_z, of_s = self.base.curvature(z, own, self._for_base(y))
         from_base, r = 1 - self._from_mass(z, s, y)[:, None], self.n_dispersion
-        of_gate = (sigmoid(a) * sigmoid(-a))[:, None] * (np.arange(r * r) == r * r - 1).reshape(
-            r, r, 1
-        )
+        of_gate = ((share := sigmoid(a)) * (1 - share))[:, None] * (
+            np.arange(r * r) == r * r - 1
+        ).reshape(r, r, 1)
         if of_s is None:
             return from_base * of_z, of_gate
         return from_base * of_z, of_gate + xp.pad(

@@ -48,7 +48,7 @@ class LevelSums(NamedTuple):
         return float((self.slope**2 - self.squares).sum() / np.sqrt(max(variance, 1e-300)))
 
     def shrunk(self, effects: np.ndarray, trust: float) -> tuple[np.ndarray, np.ndarray, float]:
-        """The next effects, their variances and degrees of freedom, with τ² by MacKay's fixed point."""
+        """The next effects, their variances and degrees of freedom. τ² is by MacKay's rule."""
         information, variance = trust * self.curvature, np.ones((len(effects), 1))
         pull = information * effects - trust * self.slope
         for _ in range(30):

@@ -8,6 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from expertree import arguments as check
 from expertree.explain.attribution import Importance
+from expertree.core.families import Ordinal
 from expertree.explain.fitted import FittedModel
 from expertree.explain.gates import Branch
 from expertree.explain.plots import canvas
@@ -146,7 +147,10 @@ def coefficients(
     what = "log odds against the gate's first branch"
     if part == "expert":
         # Classes are set against the first, which so has no coefficients of its own.
-        if (position := fitted.output_position(output) - fitted.has_classes) < 0:
+        position = fitted.output_position(output) - fitted.has_classes
+        if isinstance(fitted.model.family, Ordinal):  # One score serves all classes.
+            position = 0
+        if position < 0:
             raise ValueError(f"Other classes are set against {output!r}, which has no slopes.")
         what = list(dict.fromkeys(row["output"] for row in rows))[position]
         rows = [row for row in rows if row["output"] == what]

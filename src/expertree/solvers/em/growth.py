@@ -26,6 +26,9 @@ from expertree.solvers.em.search import (
 PATIENCE = 2
 """Growth goes on for this many leaves past the best BIC, as a gain may need two splits."""
 
+DEAR = 1e7
+"""From this cost of one expert, or some 200 columns on a full sample, it goes on for only one."""
+
 SPLIT_UNITS = 1500
 """The most rows on which the ways to split one leaf are tried."""
 
@@ -111,7 +114,8 @@ def grow(growth: Growth, max_experts: int) -> Fit:
     layout, sample = problem.layout, problem.sample
     room = growth.problem.total_weight / problem.prior.copies // (layout.pieces[0].shape[2] + 4)
     most = min(max_experts, room, sample.n_units // 2)
-    while _size(fit) < min(most, _size(growth.best) + PATIENCE):
+    patience = PATIENCE if problem.cost() < DEAR else 1
+    while _size(fit) < min(most, _size(growth.best) + patience):
         fit = settings.stage(problem, _with_one_more, problem, fit, settings)
         growth.record("grow", fit)
         settings.done = growth.settings.done = 0.7 * _size(fit) / most

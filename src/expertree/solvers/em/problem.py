@@ -20,6 +20,9 @@ from expertree.solvers.em.device import statistics_on
 TILE = 131_072
 """Experts × starts × rows that are handled at once: few enough to stay in the processor's cache."""
 
+WIDE = 200
+"""From this many inputs, tiles shrink, so that `max_time` is looked at as often as before."""
+
 MAX_STEP = {"location": 5.0, "dispersion": 2.0, "varying": 5.0, "gate": 20.0}
 """How far a Newton step may go where the curvature all but vanishes."""
 
@@ -137,11 +140,15 @@ class Problem:
             statistics, min_spread=self.min_spread, curvature_share=self._curvature_share
         )
 
-        def of_some(starts: slice) -> Statistics:
+        def checked(*arguments: Any, **more: Any) -> Statistics:
             if self.before_pass:
                 self.before_pass()
+            return function(*arguments, **more)
+
+        def of_some(starts: slice) -> Statistics:
             fixed = None if assignment is None else assignment[:, starts]
-            task = partial(in_tiles, function, self.layout, theta[starts], assignment=fixed)
+            own = checked if isinstance(self.blocks, LocalBlocks) else function
+            task = partial(in_tiles, own, self.layout, theta[starts], assignment=fixed)
             return self.blocks.total(task)
 
         at_once = max(1, TILE // (_width(self.layout) * self.sample.Y.shape[1]))
@@ -242,6 +249,7 @@ def in_tiles(
     tile: int = TILE,
 ) -> Any:
     """Sum `function` over a block, a few rows at a time."""
+    tile //= 1 + (len(block.experts.X) // WIDE) ** 2
     n_tiles = -(-block.Y.shape[1] // max(512, tile // (_width(layout) * len(theta))))
 
     def of_tile(units: slice) -> Any:

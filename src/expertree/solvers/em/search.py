@@ -140,7 +140,11 @@ def search(problem: Problem, settings: Search) -> Fit:
     """The best sound optimum that the search finds, run to convergence on all rows."""
     layout = problem.layout
     if layout.tree.n_leaves == 1:
-        return from_start(problem, problem.centre, settings)
+        if not problem.is_sampled:
+            return from_start(problem, problem.centre, settings)
+        part = problem.on(problem.sample)  # Its optimum is a few steps from that of all rows.
+        run = settings.short_run(part, begin(part, problem.centre[None]), FINAL_ITERATIONS)
+        return finish(problem, Fit(part, run), settings)
     if settings.n_init == 1:
         return _from_one_start(problem, settings)
     fit = _on_sample(problem, settings)

@@ -47,6 +47,7 @@ class Round(NamedTuple):
     leniency: float  # How far a return follows worse actions all the same: quicker, but biased.
     quantile: float | None
     learns_gates: bool
+    regret: float = REGRET
 
 
 @dataclass
@@ -121,7 +122,7 @@ class ReplayLearner:
         z, s = (np.take_along_axis(one, merits.argmax(axis=0)[None, None], 1) for one in scores)
         sequel = Components(log_weight, z, s)
         taken = np.take_along_axis(merits, np.roll(runs.action, -1, axis=0).reshape(1, -1), 0)
-        closeness = np.exp((taken - merits.max(axis=0)) / REGRET).reshape(leads_on.shape)
+        closeness = np.exp((taken - merits.max(axis=0)) / terms.regret).reshape(leads_on.shape)
         trace = terms.trace_decay * leads_on * (closeness + terms.leniency * (1 - closeness))
 
         # No return lies beyond the extreme rewards for ever. Bootstrapping alone can drift there.
