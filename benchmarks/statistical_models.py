@@ -1,4 +1,4 @@
-"""The statistical models: speed beside their peers, scaling, and the simulations of their errors."""
+"""The statistical models: speed beside their peers, scaling, and simulations of their errors."""
 
 import argparse
 import time

@@ -232,3 +232,8 @@ def test_what_a_format_cannot_hold_is_kept_as_text_or_refused(tmp_path):
         with pytest.raises(ValueError, match=cause):
             write_table([pl.DataFrame({"c": column})], sheet)
     assert sheet.read_bytes() == before
+
+
+def test_the_errors_of_newer_spreadsheets_are_gaps():
+    table = read(b"a,y\n#SPILL!,2\n3,4\n#CALC!,5\n5,6\n", "y")
+    assert table.frame["a"].to_list() == [None, 3, None, 5]

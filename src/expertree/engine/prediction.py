@@ -18,11 +18,20 @@ from expertree.core.ensemble import (
 )
 from expertree.core.mixture import Architecture, Batch, Params
 from expertree.engine.rows import Rows
-from expertree.engine.threads import keep_heap, map_threads, row_blocks
+from expertree.engine.threads import (
+    keep_heap,
+    map_threads,
+    row_blocks,
+    single_threaded_blas,
+    thread_count,
+)
 from expertree.engine.xla import compiled, computing_on
 
-LAYER_CELLS = {"numpy": 2**17, "cpu": 2**18, "gpu": 2**22}
+LAYER_CELLS = {"numpy": 2**19, "cpu": 2**18, "gpu": 2**22}
 """The activations of a block's widest layer. On a processor, they should stay in its cache."""
+
+SHARED_FROM = 5e7
+"""The rows × weights from which even a short table is shared out among threads."""
 
 
 SINGLE_FROM = 4e6
@@ -64,6 +73,8 @@ def in_blocks[T](
     use_xla = device != "cpu" or work >= compile_from
     widest = max([rows.X.shape[1] // 4, *[b.size for _, b in layers]])
     size = max(64, LAYER_CELLS[device if use_xla else "numpy"] // widest)
+    n_threads = thread_count(n_jobs) if work >= SHARED_FROM and not use_xla else 1
+    size = min(size, -(-n_rows // n_threads)) if n_threads > 1 else size
     of_tree: TreeFunction = components if work < SINGLE_FROM else in_own_precision
     of_tree = partial(_compiled_components, device, size) if use_xla else of_tree
 
@@ -71,16 +82,27 @@ def in_blocks[T](
         return function(rows.take(block, precision).batch(), of_tree)
 
     keep_heap()
-    head = run(slice(size))
     if n_rows <= size:
-        return head
+        return run(slice(size))
+    with single_threaded_blas():  # Its own threads would fight with those of the blocks.
+        return _joined(run, n_rows, size, n_threads, n_jobs)
+
+
+def _joined[T](
+    run: Callable[[slice], T], n_rows: int, size: int, n_at_once: int, n_jobs: int | None
+) -> T:
+    """Many blocks go straight into the whole, so that it is never held twice."""
+    blocks = row_blocks(n_rows, size)
+    if len(blocks) <= n_at_once:
+        return map_arrays(lambda *a: np.concatenate(a, -1), *map_threads(run, blocks, n_jobs))
+    head = run(slice(size))
     whole = map_arrays(lambda a: np.empty((*a.shape[:-1], n_rows), a.dtype), head)
 
     def keep(block: slice, result: T) -> None:
         map_arrays(lambda into, part: np.copyto(into[..., block], part), whole, result)
 
     keep(slice(size), head)
-    map_threads(lambda block: keep(block, run(block)), row_blocks(n_rows, size)[1:], n_jobs)
+    map_threads(lambda block: keep(block, run(block)), blocks[1:], n_jobs)
     return whole
 
 

@@ -10,6 +10,7 @@ import polars as pl
 MISSING = frozenset(
     ["", "NA", "N/A", "n/a", "NaN", "nan", "NaT", "<NA>", "NULL", "null", "\\N", "?"]
     + [f"#{error}" for error in ("N/A", "NAME?", "DIV/0!", "NULL!", "NUM!", "REF!", "VALUE!")]
+    + [f"#{error}" for error in ("SPILL!", "CALC!", "FIELD!", "BLOCKED!", "CONNECT!", "ERROR!")]
 )
 # "None" and "-" are ordinary labels, but among numbers or dates they can only be gaps.
 MISSING_VALUE = frozenset(

@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from expertree import arguments as check
-from expertree.explain.attribution import Importance
 from expertree.core.families import Ordinal
+from expertree.explain.attribution import Importance
 from expertree.explain.fitted import FittedModel
 from expertree.explain.gates import Branch
 from expertree.explain.plots import canvas
