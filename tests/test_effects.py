@@ -145,3 +145,14 @@ def test_the_deadline_is_looked_at_before_every_pass(monkeypatch):
     with pytest.warns(ConvergenceWarning):
         HMERegressor(max_time=10, random_state=0).fit(*two_regimes())
     assert len(passes) <= 13
+
+
+def test_selection_beside_many_levels_keeps_the_errors_of_what_it_selects():
+    X, (effect, _), rng = with_levels(60, 900)
+    X["noise"], y = rng.normal(size=900), X["x"] + effect + rng.normal(size=900)
+    sparse, plain = HMERegressor(1, l1="auto").fit(X, y), HMERegressor(1).fit(X[["x", "town"]], y)
+    numbers = (m.coef_table().select("estimate", "std_error") for m in (sparse, plain))
+    np.testing.assert_allclose(*numbers, atol=0.002)
+    assert HMERegressor(1, l1=0.1).fit(X, y).n_parameters_ == pytest.approx(
+        plain.n_parameters_, abs=1
+    )

@@ -5,7 +5,8 @@ import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -116,11 +117,11 @@ def fit(
         steps.clear()
         return _solve(Growth(own, settings, steps), options.max_experts, state, start)
 
-    def problem_of(own: BlockMaker) -> Problem:
-        return _problem(own, own.of_dataset(dataset), options, None)
+    def problem_of(own: BlockMaker, **changes: Any) -> Problem:
+        return replace(_problem(own, own.of_dataset(dataset), options, None), **changes)
 
     with single_threaded_blas(), progress_bar(options.verbose) as report:
-        levels = Levels(maker, dataset, problem_of, options.has_time)
+        levels = Levels(maker, dataset, problem_of, options.has_time, options.l1)
         maker, effects = levels.start() if maker.model.encoder.codes else (maker, None)
         if assignment is None:
             data, start = maker.of_dataset(dataset), None
@@ -150,9 +151,8 @@ def fit(
             raise
         if effects is not None and options.has_time():
             on_interrupt(found := result(best))
-            levels = replace(levels, problem_of=lambda own: replace(problem_of(own), prior=prior))
-            prior = best.problem.prior
-            maker, best = levels.refined(effects, found.layout, found.theta, bool(options.l1))
+            levels = replace(levels, problem_of=partial(problem_of, prior=best.problem.prior))
+            maker, best = levels.refined(effects, found.layout, found.theta)
         is_searching = False
         on_interrupt(found := result(best))  # Measuring may take long too.
         found = _measured(found, best.problem, options)

@@ -56,22 +56,23 @@ class Levels:
     dataset: Dataset
     problem_of: Callable[[BlockMaker], Problem]
     has_time: Callable[[], bool]
+    l1: float | str | None
 
     def start(self) -> tuple[BlockMaker, list[Effects]]:
         """The effects under one expert, and a maker for the search, whose experts share them."""
         layout = self.maker.layout
         effects = [self._none(j, "shared", layout) for j in self._columns(layout.expert_inputs)]
         problem = self.problem_of(self._maker(effects, Tree()))
-        effects = self._settled(effects, problem.layout, problem.centre, False)[2]
+        effects = replace(self, l1=None)._settled(effects, problem.layout, problem.centre)[2]
         maker = self._maker(effects, layout.tree)
         shared = *maker.layout.shared_inputs, *effect_inputs(maker.model.encoder)
         return replace(maker, layout=replace(maker.layout, shared_inputs=shared)), effects
 
     def refined(
-        self, effects: list[Effects], layout: Layout, theta: np.ndarray, holds_slopes: bool
+        self, effects: list[Effects], layout: Layout, theta: np.ndarray
     ) -> tuple[BlockMaker, Fit]:
         """Under the tree that was found, with further effects wherever the rows ask for them."""
-        maker, fit, effects = self._settled(effects, layout, theta, holds_slopes)
+        maker, fit, effects = self._settled(effects, layout, theta)
         if not layout.gates or not self.has_time():
             return maker, self._with_inflation(maker, fit, effects)
 
@@ -87,7 +88,7 @@ class Levels:
         ]
         gated = self._columns(self.maker.layout.gate_inputs)
         effects += [self._none(j, "gate", layout) for j in gated if is_wanted(j, "gate")]
-        maker, fit, effects = self._settled(effects, maker.layout, fit.theta, holds_slopes)
+        maker, fit, effects = self._settled(effects, maker.layout, fit.theta)
         return maker, self._with_inflation(maker, fit, effects)
 
     def _with_inflation(self, maker: BlockMaker, fit: Fit, effects: list[Effects]) -> Fit:
@@ -114,7 +115,7 @@ class Levels:
         return fit._replace(problem=replace(fit.problem, inflation=inflation))
 
     def _settled(
-        self, effects: list[Effects], layout: Layout, theta: np.ndarray, holds_slopes: bool
+        self, effects: list[Effects], layout: Layout, theta: np.ndarray
     ) -> tuple[BlockMaker, Fit, list[Effects]]:
         maker, effects = self._maker(effects, layout.tree), [*effects]
         theta, layout = maker.layout.adopted(layout, theta), maker.layout
@@ -125,7 +126,10 @@ class Levels:
             own = layout.gate_inputs if one.scope == "gate" else layout.expert_inputs
             for positions in score_positions(layout, one.scope):
                 theta[positions[:, 1 + own.index(next(rows))]] = 1
-        held, move = layout.slopes_of(None) if holds_slopes else of_effects, np.inf
+        slopes, move = layout.slopes_of(None), np.inf
+        unfitted = of_effects | (slopes & (theta == 0) & bool(self.l1))
+        # Only the lasso may move the slopes that it has shrunk.
+        held = slopes if self.l1 and self.l1 != "auto" else unfitted
         for left in reversed(range(ROUNDS)):
             freedom = sum(one.freedom for one in effects)
             problem = replace(self.problem_of(maker), held=held, n_effects=freedom)
@@ -141,7 +145,7 @@ class Levels:
                 step = DAMPING * (values - one.values).clip(-LONGEST_MOVE, LONGEST_MOVE)
                 effects[i] = one._replace(values=one.values + step, freedom=own_freedom)
                 maker, move = self._maker(effects, layout.tree), max(move, np.abs(step).mean())
-        return maker, fit, effects
+        return maker, fit._replace(problem=replace(problem, held=unfitted)), effects
 
     def _sums(
         self, maker: BlockMaker, theta: np.ndarray, column: int, scope: Scope, crossed: bool = False
