@@ -41,6 +41,8 @@ def test_weibull_gives_the_published_fit_of_survreg(lung):
     X, time, died = lung
     model = HMERegressor(**PLAIN).fit(X, time, event=died)
     assert model.family_ == "Weibull"
+    residuals = model.explain(X, time, event=died).plot_residuals().lines[0].get_ydata()
+    assert (residuals.mean(), residuals.std()) == pytest.approx((0, 1), abs=0.1)
     assert_matches(model, -1147.054, [6.27485, -0.012257, 0.382085], [0.48137, 0.006957, 0.12748])
 
 

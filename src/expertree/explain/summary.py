@@ -31,7 +31,7 @@ def summary_table(
 
     rows = [
         [plain(_title(row["part"], row["node"], row["output"])), plain(row["term"])]
-        + ["" if np.isnan(row[name]) else _cell(name, row[name]).strip() for name in _COLUMNS]
+        + [_cell(name, row[name]).strip() for name in _COLUMNS]
         for row in table.iter_rows(named=True)
     ]
     figures = [[name, plain(value)] for name, value in _heading(fit, level, errors).items()]
@@ -55,9 +55,7 @@ def summary_text(fit: LinearFit, table: pl.DataFrame, level: float, errors: str)
         lines += ["", plain(_title(part, node, output))]
         lines.append(" " * (width + 2) + "".join(f"{name:>12}" for name in _COLUMNS))
         for row in rows.iter_rows(named=True):
-            numbers = "".join(
-                _cell(name, row[name]) for name in _COLUMNS if not np.isnan(row[name])
-            )
+            numbers = "".join(_cell(name, row[name]) for name in _COLUMNS).rstrip()
             note = f"  {row['note']}" if row["note"] else ""
             lines.append(f"  {plain(row['term']):<{width}}{numbers}{note}")
     return "\n".join([*lines, *(f"\n{note}" for note in fit.notes)])
@@ -88,4 +86,6 @@ def _heading(fit: LinearFit, level: float, errors: str) -> dict[str, str]:
 
 
 def _cell(column: str, value: float) -> str:
+    if np.isnan(value):
+        return " " * 12
     return format(value, {"z": "12.4g", "p_value": "12.2g"}.get(column, "12.5g"))

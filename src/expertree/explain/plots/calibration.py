@@ -51,10 +51,10 @@ def calibration(sample: Sample, output: object, ax: Axes | None) -> Axes:
 
 def residuals(sample: Sample, output: object, ax: Axes | None) -> Axes:
     fitted = sample.fitted
-    if sample.observed is None or fitted.has_classes:
+    if not sample.rows.has_targets or fitted.has_classes:
         raise ValueError("Residuals need a numeric target. Call explain(X, y).")
     position = fitted.output_position(output)
-    found = _residuals(sample, sample.observed, position)
+    found = _residuals(sample, fitted.model.observed(sample.rows), position)
     order = np.argsort(found)
     middle = sample.weight[order].cumsum() - sample.weight[order] / 2
     expected, ax = ndtri(middle.clip(1e-9, 1 - 1e-9)), canvas.axes(ax)
