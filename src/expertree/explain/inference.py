@@ -212,7 +212,7 @@ class Coefficients:
         if not is_location:
             part, d = "zero" if piece.role == "varying" else piece.role, piece.shape[1]
             outputs = self._spreads()[-d:] if piece.role == "varying" else self._spreads()[:d]
-        inputs = self.layout.expert_inputs[: piece.shape[2] - 1]
+        inputs = self.layout.inputs_of(piece)
         is_shared = piece.role == "dispersion" and bool(piece.tied)
         for k, indices in enumerate(piece.index[:1] if is_shared else piece.index):
             node = "all experts" if is_shared else expert_names(range(k, k + 1))

@@ -81,7 +81,7 @@ class _GateScores(NamedTuple):
 
     @staticmethod
     def of(layout: Layout, log_share: np.ndarray, design: Design) -> _GateScores:
-        edges = np.concatenate([piece.free_edges.ravel() for piece in layout.gates])
+        edges = layout.free_edges
         above, taken = layout.tree.below_parent[edges], layout.tree.below_edge[edges]
         return _GateScores(np.exp(log_share[edges]), above, taken, design)
 

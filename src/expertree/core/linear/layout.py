@@ -155,6 +155,11 @@ class Layout:
         return tuple(piece for piece in self.pieces if piece.role == "gate")
 
     @cached_property
+    def free_edges(self) -> np.ndarray:
+        """The edges that have coefficients, in the order of θ."""
+        return np.concatenate([piece.free_edges.ravel() for piece in self.gates])
+
+    @cached_property
     def size(self) -> int:
         """P, the number of free parameters."""
         return self.pieces[-1].span.stop

@@ -73,7 +73,7 @@ def _derivatives(
     z, s, log_share, _, H = expect(layout, theta[None], block)
     if scope == "gate":
         assert log_share is not None
-        edges = np.concatenate([piece.free_edges.ravel() for piece in layout.gates])
+        edges = layout.free_edges
         H = H[:, 0] * (1 if block.unit_weight is None else block.unit_weight)
         share = np.exp(log_share[edges])
         expected = share * (layout.tree.below_parent[edges] @ H)

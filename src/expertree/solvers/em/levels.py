@@ -198,9 +198,8 @@ class Levels:
                 knots = tuple(np.arange(UNSEEN, len(values), 1.0).tolist()), (0.0, *values)
                 name = f"{name} of {encoder.schema.names[one.column]}"
                 added.append(Feature(name, one.column, "effect", knots=knots))
-        if (
-            not kept and not added
-        ):  # The gates' effects are yet to come, and a model needs a feature.
+        # The gates' effects are yet to come, and a model needs a feature.
+        if not kept and not added:
             column = encoder.features[0].column
             added.append(Feature(f"{encoder.schema.names[column]} is missing", column, "gap"))
         encoder = encoder.reordered(np.array(kept, int)).with_unscaled(added)

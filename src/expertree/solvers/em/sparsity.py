@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from expertree.core.linear.block import Design
-from expertree.core.linear.layout import Layout
 from expertree.solvers.em import shapes
 from expertree.solvers.em.iteration import SHRINK, begin
 from expertree.solvers.em.problem import Point, Problem
@@ -169,7 +168,7 @@ def _widened(problem: Problem, fit: Fit) -> Fit:
 
 
 def _inputs_in_use(fit: Fit) -> set[int]:
-    layout: Layout = fit.problem.layout
+    layout = fit.problem.layout
     return {
         layout.inputs_of(piece)[j]
         for piece in layout.pieces
