@@ -48,10 +48,10 @@ def test_an_interrupt_keeps_the_best_model_so_far(monkeypatch):
 # In the pilot run, twice in the ensemble, and with members that follow the validated ones.
 @pytest.mark.parametrize(("n_calls", "n_members"), [(3, 2), (21, 2), (30, 2), (50, 7)])
 def test_a_killed_fit_resumes_to_the_same_model(n_calls, n_members, tmp_path, monkeypatch):
-    X, y = line()
+    X, y = line(2000)
     monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN_WRITES", 0)
     monkeypatch.setattr(checkpoint, "MOST_OF_THE_TIME", 1e9)
-    path, arguments = tmp_path / "progress.npz", SMALL | {"max_epochs": 20, "n_members": n_members}
+    path, arguments = tmp_path / "progress.npz", SMALL | {"max_epochs": 12, "n_members": n_members}
     fit_until(NeuralHMERegressor(**arguments, checkpoint=path), X, y, n_calls, Killed, monkeypatch)
 
     with pytest.raises(ValueError, match="other data or arguments"):

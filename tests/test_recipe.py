@@ -1,11 +1,23 @@
 """The parts of the default neural recipe, one at a time."""
 
+from types import SimpleNamespace
+
+import jax
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.linalg import fractional_matrix_power
 
 from expertree import NeuralHMERegressor, load
-from expertree.solvers.sgd.optimizers import orthogonalized
+from expertree.core.ensemble import Components
+from expertree.core.families import Normal
+from expertree.core.layers import Dense
+from expertree.core.mixture import Architecture, Batch, Bounds, Params, blend
+from expertree.core.objectives import likelihood, loss_and_gradient
+from expertree.core.response import Response
+from expertree.core.tree import Tree
+from expertree.solvers.sgd.preconditioners import DAMPING, Whitening, orthogonalized
+from expertree.solvers.sgd.stacking import as_if_all
 from expertree.solvers.sgd.stopping import Patience
 
 
@@ -17,6 +29,69 @@ def test_a_muon_step_keeps_the_singular_vectors_and_evens_out_their_values(shape
     np.testing.assert_allclose(found, np.diag(found.diagonal()), atol=1e-8)
     assert found.diagonal().max() / found.diagonal().min() < 2.5
     assert (found**2).sum() == pytest.approx(np.prod(shape))
+
+
+def test_a_shampoo_step_is_whitened_on_each_side_but_a_very_long_one():
+    def root(S):
+        return fractional_matrix_power(S / np.trace(S) * len(S) + DAMPING * np.eye(len(S)), -0.5)
+
+    rng, shapes = np.random.default_rng(0), [(2, 6, 100), (2, 4, 6)]
+    G, M = ([rng.normal(size=shape).astype(np.float32) for shape in shapes] for _ in range(2))
+    found = jax.jit(lambda G, M: Whitening.like(G).updated(G, 1).applied(M))(G, M)
+    for k in range(2):
+        wide, small = G[0][k].astype(float), G[1][k].astype(float)
+        wanted = [
+            root(wide @ wide.T) @ M[0][k],
+            root(small @ small.T) @ M[1][k] @ root(small.T @ small),
+        ]
+        for step, own in zip(found, wanted, strict=True):
+            np.testing.assert_allclose(step[k], own / np.sqrt((own**2).mean()), atol=1e-3)
+
+
+@pytest.mark.parametrize(("y", "slope"), [(0.5, 1 - 0.5**2), (3.0, 0.0)])
+def test_training_draws_back_a_spread_that_is_past_its_cap_and_never_pushes_it_on(y, slope):
+    model, batch = (
+        Architecture(Tree(), Normal()),
+        Batch(np.zeros((1, 1)), Response(np.array([[y]]))),
+    )
+    experts, bounds = (
+        (Dense(*np.zeros((2, 1, 1, 1))),),
+        Bounds(np.array([[-40.0]]), np.zeros((1, 1))),
+    )
+    params = Params(experts, (), np.full((1, 1, 1), 2.0), None, bounds)
+    exact, drawn = (
+        loss_and_gradient(model, likelihood, params, batch, draws_back=flag)[1].dispersion.item()
+        for flag in (False, True)
+    )
+    assert (exact, drawn) == pytest.approx((0, slope))
+
+
+def test_a_stray_row_does_not_spoil_the_held_out_mean():
+    rng, prior = np.random.default_rng(0), np.array([1, 1e-6, 1, 1e-6])[:, None] / 2
+    y = np.append(0.5, rng.normal(0, 0.01, 99))[None]
+    # Each of two members has a close expert, and a shut one that has run wild.
+    z = np.array([0, 20, 0, -5])[:, None, None] + rng.normal(0, 0.005, (4, 1, 100))
+    s = np.log([0.01, 10, 0.01, 10])[:, None, None] + 0 * z
+    mixture = Components(np.log(prior) + 0 * y, z, s)
+    moved = as_if_all(Normal(), mixture, SimpleNamespace(Y=y, weight=np.ones(100)), 2, 8)
+    assert abs(blend(moved.log_weight, moved.z) - y).max() < 0.55
+    assert abs(moved.z[0] - z[0]).max() < 0.55
+
+
+def test_useless_columns_of_a_short_table_are_shut_out():
+    X = np.random.default_rng(0).normal(size=(2300, 30))
+    mean = np.abs(X[:, 0]) + X[:, 1] * (X[:, 2] > 0)
+    y = mean[:300] + np.random.default_rng(1).normal(0, 0.2, 300)
+    model = NeuralHMERegressor(2, expert_layers=(24,), n_members=2, random_state=0).fit(X[:300], y)
+    scale = np.abs(model.model_.trees[0].params.embedding.scale[:, 0])
+    assert scale[:3].min() > max(scale[3:].max(), 5 * np.median(scale[3:]))
+    assert np.std(model.predict(X[300:]) - mean[300:]) < 0.25 * mean.std()
+
+
+@pytest.mark.parametrize(("first", "is_spent"), [(1.0, True), (9.0, False)])
+def test_patience_is_longer_with_a_close_fit(first, is_spent):
+    curve = [(100 * n, 0.0, score) for n, score in enumerate([first, 0, 0.01, 0.01, 0.01])]
+    assert Patience().is_spent(curve, 0.0) == is_spent
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
 """Feature embeddings: a scale for each input, a tiny network for a number, a vector for a label.
 
 The tiny networks are one stack, so the ordinary layers differentiate them. They let the experts
-follow a sharp bend or a wiggle along one column without spending their own units on it.
+follow a sharp bend or a wiggle along one column without spending their own units on it. An input's
+scale also gates its network, so that one number can shut a useless input out.
 """
 
 from collections.abc import Sequence
@@ -20,6 +21,9 @@ from expertree.core.layers import (
 
 BASIS = "wave"
 
+GATE_SCALE = 0.3
+"""Well above this scale, an input's network passes unchanged."""
+
 
 class Embedding(NamedTuple):
     """The parameters of an embedding, or their gradients.
@@ -32,13 +36,19 @@ class Embedding(NamedTuple):
     table: Array | None = None  # (labels, d)
 
 
+def network_gates(embedding: Embedding) -> Array:
+    """tanh(scale / GATE_SCALE) for each tiny network (networks, 1, 1)."""
+    scale = embedding.scale[: len(embedding.network[0].weight), None]
+    return namespace(scale).tanh(scale / GATE_SCALE)
+
+
 def embedding_forward(embedding: Embedding, X: Array) -> tuple[Array, list[LayerValues]]:
-    """The scaled numbers, then the values of each tiny network, then the vector of each code."""
+    """The scaled numbers, then the gated values of each tiny network, then each code's vector."""
     (scale, network, table), m = embedding, X.shape[1]
     outputs, values = [scale * X[: len(scale)]], list[LayerValues]()
     if network:
         values = network_forward(network, ACTIVATIONS[BASIS], X[: len(network[0].weight), None, :])
-        outputs.append(values[-1].Z.reshape(-1, m))
+        outputs.append((network_gates(embedding) * values[-1].Z).reshape(-1, m))
     if table is not None:
         outputs.append(table[_codes(embedding, X)].mT.reshape(-1, m))
     return namespace(X).concatenate(outputs), values
@@ -53,8 +63,10 @@ def embedding_backward(
     gradients, d_table = list[LayerGradients](), None
     if network:
         Z = values[-1].Z
-        dZ = d_output[n : n + Z.size // m].reshape(Z.shape)
-        gradients = network_backward(network, ACTIVATIONS[BASIS], values, dZ)
+        d_gated, gates = d_output[n : n + Z.size // m].reshape(Z.shape), network_gates(embedding)
+        through_gates = (d_gated * Z * (1 - gates**2)).sum(axis=(1, 2)) / GATE_SCALE
+        d_scale += namespace(X).pad(through_gates, (0, n - len(Z)))[:, None]
+        gradients = network_backward(network, ACTIVATIONS[BASIS], values, gates * d_gated)
     if table is not None:
         codes, d = _codes(embedding, X), table.shape[1]
         d_vectors = d_output[-len(codes) * d :].reshape(len(codes), d, m).mT

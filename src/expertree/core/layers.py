@@ -54,6 +54,8 @@ def dense_backward(X: Array, dZ: Array) -> Dense:
     if dZ.ndim > X.ndim:
         K, units, m = dZ.shape
         dW = (dZ.reshape(K * units, m) @ X.T).reshape(K, units, X.shape[0])
+    elif X.shape[-2] == 1:  # A product with a vector, which matrix routines are slow at.
+        dW = (dZ * X).sum(axis=-1, keepdims=True)
     else:
         dW = times_transpose(dZ, X)
     return Dense(dW, dZ.sum(axis=-1, keepdims=True))

@@ -144,15 +144,29 @@ def forward(
 
 
 def backward(
-    model: Architecture, params: Params, batch: Batch, values: Forward, signal: Signal
+    model: Architecture,
+    params: Params,
+    batch: Batch,
+    values: Forward,
+    signal: Signal,
+    draws_back: bool = False,
 ) -> Backward:
-    """From an objective's signal to the gradient of every parameter."""
+    """From an objective's signal to the gradient of every parameter.
+
+    Past its upper bound a score has no gradient, and would stay there for good. With
+    `draws_back`, it gets that of the bound wherever a lower score would be better.
+    """
     activation = ACTIVATIONS[model.activation]
     dz, ds, bounds = signal.dz, signal.ds, params.bounds
     if ds is not None and bounds is not None:
-        ds = ds * sigmoid(values.raw_s - bounds.floor) * (values.raw_s < bounds.cap)
+        ds = (
+            ds
+            * sigmoid(values.raw_s - bounds.floor)
+            * ((values.raw_s < bounds.cap) | (draws_back & (ds > 0)))
+        )
     if bounds is not None and bounds.ceiling is not None:
-        dz = dz * (values.experts[-1].Z[:, : dz.shape[1]] < bounds.ceiling)
+        is_under = values.experts[-1].Z[:, : dz.shape[1]] < bounds.ceiling
+        dz = dz * (is_under | (draws_back & (dz > 0)))
     dZ, d_dispersion = _join_outputs(model, params, values, dz, ds)
     experts = network_backward(params.experts, activation, values.experts, dZ)
 

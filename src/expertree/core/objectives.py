@@ -119,8 +119,12 @@ def loss_and_gradient(
     batch: Batch,
     masks: Sequence[Array] = (),
     l2: Array | None = None,
+    draws_back: bool = False,
 ) -> tuple[Array, Params]:
-    """J and its gradient on one batch. `l2` adds ½ l2 ‖W‖² / (the batch's weight) for experts."""
+    """J and its gradient on one batch. `l2` adds ½ l2 ‖W‖² / (the batch's weight) for experts.
+
+    `draws_back` is that of `backward`.
+    """
     share, total = sample_shares(batch)
     values = forward(model, params, batch, masks)
     loss, signal = objective(model.family.given(batch.response), values, batch.Y, share)
@@ -128,7 +132,7 @@ def loss_and_gradient(
         entered = batch.response.at_entry(batch.Y)
         E, own = likelihood(model.family.given(entered), values, entered.value, share)
         loss, signal = loss - E, map_arrays(lambda a, b: a - b, signal, own)
-    gradient = backward(model, params, batch, values, signal).params
+    gradient = backward(model, params, batch, values, signal, draws_back).params
     if l2 is None:
         return loss, gradient
     strength = l2 / total

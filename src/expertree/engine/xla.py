@@ -50,5 +50,6 @@ def compiled(function: Callable[..., Any], *fixed: Any) -> Callable[..., Any]:
     """
     import jax
 
-    options = {"xla_cpu_prefer_vector_width": 512}
+    # The higher levels take a third longer to compile, and their code is no faster.
+    options = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 1}
     return jax.jit(partial(function, *fixed), compiler_options=options)

@@ -42,7 +42,7 @@ def distilled(estimator: Any, dataset: Dataset, options: dict[str, Any]) -> Any:
     shape = replace(teacher.trees[0].architecture, tree=Tree.of(student.tree), activation="relu")
     if steps is None:
         steps = int(np.clip(STEPS_FOR_EACH * estimator.n_steps_, *STEP_RANGE))
-    recipe = student._recipe(teacher, shape, None, rows.n_rows)
+    recipe = student._recipe(teacher, shape, None, rows.n_rows, is_whole=False)
     recipe = replace(recipe, max_steps=check.whole("steps", steps))
     with single_threaded_blas():
         fit = distillation.distill(teacher, recipe, rows, rng, compute, student.verbose)

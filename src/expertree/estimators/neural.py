@@ -35,7 +35,7 @@ objective : {"auto", "likelihood", "squared_error"}, default="auto"
 optimizer : {"auto", "adam", "sgd"}, default="auto"
     "auto" is the tuned recipe. The others are plain, at a constant rate.
 learning_rate : float or "auto", default="auto"
-    "auto" is 0.01, and 0.001 for Adam.
+    "auto" is 0.01, or 0.015 for a numeric target of under 2,000 rows, and 0.001 for Adam.
 batch_size : int or "auto", default="auto"
     "auto" is 64 to 256, by the table's size.
 dropout : float, default=0

@@ -176,7 +176,7 @@ class BaseNeuralHME(BaseHME[NeuralFit]):
         is_needed_whole = self.cv is not None or "time" in dataset.extras
         with data.training_rows(model, dataset, weighting, rng, is_needed_whole) as (rows, pages):
             n_rows = len(dataset) if pages else len(rows.weighted())
-            plan = self._recipe(model, shape, bounds, n_rows)
+            plan = self._recipe(model, shape, bounds, n_rows, is_whole=True)
             folds = self._folds(setup, rows, validation, rng)
             if "entry" in model.extras and self.calibrate is True:
                 raise ValueError("Rows with an entry time cannot be calibrated on.")
@@ -200,7 +200,7 @@ class BaseNeuralHME(BaseHME[NeuralFit]):
             setup, shape, bounds = self._design(self._training_set(X, y, **extras), False, classes)
             model, dataset, weighting = setup[:3]
         rows = weighting.all_rows(model, dataset)
-        plan = self._recipe(model, shape, bounds, rows.n_rows)
+        plan = self._recipe(model, shape, bounds, rows.n_rows, is_whole=False)
         if is_continued:
             earlier = self._fitted
         else:
@@ -246,9 +246,9 @@ class BaseNeuralHME(BaseHME[NeuralFit]):
         return setup, shape, bounds
 
     def _recipe(
-        self, model: Model, shape: Architecture, bounds: Bounds | None, n_rows: int
+        self, model: Model, shape: Architecture, bounds: Bounds | None, n_rows: int, is_whole: bool
     ) -> recipe.Recipe:
-        """With each "auto" settled for the table."""
+        """With each "auto" settled for the table, or for some rows of a stream."""
         optimizer = check.one_of("optimizer", self.optimizer, recipe.OPTIMIZERS)
         is_mixed = model.family.standardized or model.family.link is LOG
         if model.is_censored and self.objective == "squared_error":
@@ -269,6 +269,7 @@ class BaseNeuralHME(BaseHME[NeuralFit]):
         n_embedded = model.encoder.n_continuous if self.preprocess else len(model.encoder.features)
         n_embedded = n_embedded if n_embedded <= recipe.MAX_EMBEDDED else 0
         rate = check.unless_auto("learning_rate", self.learning_rate, check.positive)
+        has_few_rows, n_inputs = n_rows < recipe.FEW_ROWS, len(model.encoder.features)
         return recipe.Recipe(
             model=shape,
             objective=objective[check.one_of("objective", self.objective, objective)],
@@ -279,12 +280,16 @@ class BaseNeuralHME(BaseHME[NeuralFit]):
             n_labels=model.encoder.n_labels,
             bounds=bounds,
             optimizer=optimizer,
-            learning_rate=rate or (0.001 if optimizer == "adam" else 0.01),
+            learning_rate=rate
+            or recipe.default_rate(optimizer, model.family, is_whole and has_few_rows),
             batch_size=batch_size,
             dropout=check.number("dropout", self.dropout, below=1),
             max_steps=max_steps,
-            has_few_rows=n_rows < recipe.FEW_ROWS,
+            has_few_rows=has_few_rows,
             n_members=self.n_members,
+            input_sparsity=recipe.default_sparsity(model.family, n_rows, n_inputs)
+            if is_whole
+            else 0.0,
         )
 
     def _folds(

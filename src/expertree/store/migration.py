@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 _FAMILIES = {
     "Bernoulli": "bernoulli",
     "Binomial": "binomial",
@@ -45,6 +47,8 @@ def _model(fit: dict[str, Any], fitted: dict[str, Any]) -> dict[str, Any]:
         target["classes"] = _value(fitted["target_"]["fields"]["classes"])
     extras = dict.fromkeys(fit["fitted_with"]) | metadata.get("roles", {})
     formats = dict(fitted.get("metadata_", {"dict": []})["dict"]).get("formats", {"dict": []})
+    for member in fit["ensemble"]:
+        _open_gates(member["architecture"], member["params"])
     calibration = {"contraction": fit.get("contraction", 1.0), "sharpness": 1.0, "tilt": 0.0}
     return {
         "encoder": encoder,
@@ -59,6 +63,23 @@ def _model(fit: dict[str, Any], fitted: dict[str, Any]) -> dict[str, Any]:
         **dict.fromkeys(["uncertainty", "forecast", "weight_unit"]),
         "file_format": {"dict": [["columns", formats]]},
     }
+
+
+def _open_gates(architecture: dict[str, Any], params: dict[str, Any]) -> None:
+    """An input's scale did not gate its waves, so it is made large enough to let them pass.
+
+    The layers that read the input make up for that, by powers of 2, which round nothing.
+    """
+    if not (embedding := params["embedding"]) or not embedding["network"]:
+        return
+    mantissa, exponent = np.frexp(embedding["scale"])
+    embedding["scale"] = 16 * np.maximum(np.abs(mantissa), 0.5)
+    factor = np.ldexp(np.sign(mantissa), exponent - 4)[:, 0]
+    for part in ("expert", "gate"):
+        inputs = architecture[f"{part}_inputs"]
+        seen = factor if inputs is None else factor[sorted(inputs)]
+        for layer in params[f"{part}s"][:1]:
+            layer["weight"][..., : len(seen)] *= seen
 
 
 def _bare(data: Any) -> Any:

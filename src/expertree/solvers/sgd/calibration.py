@@ -12,7 +12,7 @@ from expertree.core.layers import Dense
 from expertree.core.mixture import blend, posterior
 from expertree.core.predictive import Calibration, calibrated, center_of, log_ratio
 
-PRIOR_ROWS = np.array([8.0, 8.0, 20.0, 1.0])
+PRIOR_ROWS = np.array([40.0, 8.0, 20.0, 1.0])
 """The rows' worth with which sharpness, contraction, tilt and gain are drawn to no change."""
 
 LIMITS = [(-3.0, 1.5), (-3.0, 0.3), (-0.8, 0.5), (-8.0, 8.0)]

@@ -7,7 +7,7 @@ import numpy as np
 
 from expertree.core import summaries
 from expertree.core.arrays import map_arrays
-from expertree.core.embedding import Embedding, embedding_forward
+from expertree.core.embedding import Embedding, embedding_forward, network_gates
 from expertree.core.ensemble import Member
 from expertree.core.imitation import imitation, imitation_targets
 from expertree.core.mixture import Architecture, Bounds
@@ -119,6 +119,7 @@ def _with_fewer_waves(
     scale, network, table = params.embedding
     X = encoder.transform(rows.X[:: 1 + rows.n_rows // 2_000]).T
     waves = embedding_forward(params.embedding, X)[1][-1].Z  # (inputs, values, m)
+    waves = network_gates(params.embedding) * waves
     first = params.experts[0].weight[..., len(scale) : len(scale) + waves[..., 0].size]
     detail = np.zeros(len(waves))
     for j, W in enumerate(np.split(first, len(waves), axis=-1)):

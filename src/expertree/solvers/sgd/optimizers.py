@@ -1,21 +1,19 @@
 """Optimisers. Each is built inside compiled code, so changing a setting compiles nothing anew."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
-from expertree.core.arrays import Array, map_arrays, namespace, times_transpose
+from expertree.core.arrays import Array, flatten, namespace, unflatten
+from expertree.core.embedding import Embedding
 from expertree.core.layers import Dense, Network
 from expertree.core.mixture import Params
+from expertree.solvers.sgd.preconditioners import Whitening, orthogonalized
 
-NEWTON_SCHULZ = 3.4445, -4.775, 2.0315
-"""The odd polynomial of Muon (Jordan et al., 2024), which lifts small singular values fastest."""
-
-MUON_MOMENTUM, MUON_SIZE = 0.95, 0.18
-"""The size is the root mean square of an update. It is about Adam's, so one rate serves both."""
+MATRIX_MOMENTUM, MATRIX_STEP = 0.95, 0.18
+"""The step is the root mean square of an update. It is about Adam's, so one rate serves both."""
 
 SCALE_RATE = 3.0
-"""An input's scale must rise or fade within the few hundred steps that a noisy table allows."""
+"""An input's weight must rise or fade within the few hundred steps that a noisy table allows."""
 
 
 class Settings(NamedTuple):
@@ -28,6 +26,7 @@ class Settings(NamedTuple):
     weight_decay: float = 0.0
     average_span: float = 0.0  # The weights are averaged over this share of the steps so far.
     input_lasso: float = 0.0  # An input's scale fades unless this share of its gradient is steady.
+    input_sparsity: float = 0.0  # The same for the small scales only, while the large ones grow.
 
 
 Optimizer = Callable[[Array, Array, Settings], Any]
@@ -59,62 +58,92 @@ def adam(rate: Array, step: Array, settings: Settings) -> Any:
     return optax.adam(rate, settings.beta_1, settings.beta_2, epsilon)
 
 
-def tuned(rate: Array, step: Array, settings: Settings) -> Any:
-    """Clipped gradients; Muon for the experts' hidden matrices and Adam for the rest; decay."""
+def shampoo(rate: Array, step: Array, settings: Settings) -> Any:
+    """For tables. Its steps are cheaper than Muon's, as it keeps its whitening for many."""
     import optax
 
-    def choose(params: Params) -> Params:
-        labels = map_arrays(lambda _: "adam", params)
-        hidden = (Dense("muon", "adam") for _ in params.experts[:-1])
-        return labels._replace(experts=(*hidden, labels.experts[-1]))
+    momentum = optax.trace(MATRIX_MOMENTUM, nesterov=True)
 
-    muon = optax.chain(
-        optax.trace(MUON_MOMENTUM, nesterov=True),
-        optax.stateless_with_tree_map(lambda update, _: MUON_SIZE * orthogonalized(update)),
+    def init(matrices: list[Array]) -> Any:
+        return momentum.init(matrices), Whitening.like(matrices)
+
+    def update(gradients: list[Array], state: Any, _: Any = None) -> Any:
+        steps, velocity = momentum.update(gradients, state[0])
+        whitening = state[1].updated(gradients, step)
+        return whitening.applied(steps), (velocity, whitening)
+
+    return _beside_adam(optax.GradientTransformation(init, update), rate, settings)
+
+
+def muon(rate: Array, step: Array, settings: Settings) -> Any:
+    """For returns, whose targets and units move as an agent learns: it whitens each step anew."""
+    import optax
+
+    matrices = optax.chain(
+        optax.trace(MATRIX_MOMENTUM, nesterov=True),
+        optax.stateless_with_tree_map(lambda update, _: orthogonalized(update)),
     )
-    # As one vector, the many small arrays compile to one loop.
-    adam = optax.flatten(optax.scale_by_adam(settings.beta_1, settings.beta_2, settings.epsilon))
+    return _beside_adam(matrices, rate, settings)
+
+
+def _beside_adam(for_matrices: Any, rate: Array, settings: Settings) -> Any:
+    """Clipped gradients; one rule for the experts' hidden matrices and Adam for the rest; decay."""
+    import optax
+
+    adam = optax.scale_by_adam(settings.beta_1, settings.beta_2, settings.epsilon)
+
+    def split(params: Params) -> tuple[list[Array], Params]:
+        *hidden, last = params.experts
+        others = params._replace(experts=(*(Dense(None, b) for _, b in hidden), last))
+        return [W for W, _ in hidden], others
+
+    def init(params: Params) -> Any:
+        matrices, others = split(params)
+        return for_matrices.init(matrices), adam.init(flatten(others))
+
+    def update(gradient: Params, state: Any, params: Params) -> Any:
+        matrices, others = split(gradient)
+        # As one vector, the many small arrays compile to one loop.
+        (matrices, vector), _ = optax.clip_by_global_norm(1.0).update(
+            (matrices, flatten(others)), ()
+        )
+        matrices, of_matrices = for_matrices.update(matrices, state[0])
+        vector, of_vector = adam.update(vector, state[1])
+        steps = unflatten(vector, others)
+        hidden = (
+            Dense(MATRIX_STEP * M, b) for M, (_, b) in zip(matrices, steps.experts, strict=False)
+        )
+        steps = steps._replace(experts=(*hidden, steps.experts[-1]))
+        return _with_decay(settings, steps, params), (of_matrices, of_vector)
+
     return optax.chain(
-        optax.clip_by_global_norm(1.0),
-        optax.partition({"muon": muon, "adam": adam}, choose),
-        optax.stateless(partial(_with_decay, settings)),
-        optax.scale_by_learning_rate(rate),
+        optax.GradientTransformation(init, update), optax.scale_by_learning_rate(rate)
     )
-
-
-def orthogonalized(M: Array) -> Array:
-    """A stack of matrices with their singular values drawn together, and a mean square of 1.
-
-    Newton–Schulz steps usually number five. Three do, from a start that is scaled by the
-    Schatten 4-norm, which is closer to the largest singular value than the Frobenius norm is.
-    """
-    is_tall, (a, b, c) = M.shape[1] > M.shape[2], NEWTON_SCHULZ
-    X = M.mT if is_tall else M
-    A = times_transpose(X, X)
-    norm = ((A * A).sum(axis=(1, 2), keepdims=True) + 1e-30) ** 0.5
-    A, X = A / norm, X * norm**-0.5
-    for step in range(3):
-        A = times_transpose(X, X) if step else A
-        X = a * X + (b * A + c * (A @ A)) @ X
-    X = X.mT if is_tall else X
-    return X * ((X * X).mean(axis=(1, 2), keepdims=True) + 1e-20) ** -0.5
 
 
 def _with_decay(settings: Settings, updates: Params, params: Params) -> Params:
-    """The networks' weights and the labels' vectors decay, and the inputs' scales move faster."""
+    """The networks' weights decay."""
 
     def decayed(steps: Network, network: Network) -> Network:
         return tuple(
-            Dense(step.weight + decay * layer.weight, step.bias)
+            Dense(step.weight + settings.weight_decay * layer.weight, step.bias)
             for step, layer in zip(steps, network, strict=True)
         )
 
-    decay, embedding = settings.weight_decay, updates.embedding
+    embedding = updates.embedding
     if embedding is not None and params.embedding is not None:
-        scale = params.embedding.scale
-        shrunk = embedding.scale + settings.input_lasso * namespace(scale).sign(scale)
-        embedding = embedding._replace(scale=SCALE_RATE * shrunk)
-        if embedding.table is not None and params.embedding.table is not None:
-            embedding = embedding._replace(table=embedding.table + decay * params.embedding.table)
+        embedding = _embedding_steps(settings, embedding, params.embedding)
     experts, gates = decayed(updates.experts, params.experts), decayed(updates.gates, params.gates)
     return updates._replace(experts=experts, gates=gates, embedding=embedding)
+
+
+def _embedding_steps(settings: Settings, steps: Embedding, embedding: Embedding) -> Embedding:
+    """The labels' vectors decay. The inputs' scales are penalised, and move faster."""
+    (scale, network, table), s = steps, embedding.scale
+    sign = namespace(s).sign(s)
+    # The slope of ‖s‖₁ / ‖s‖₂, times ‖s‖₂. A lasso would shrink even the scales that matter.
+    hoyer = sign - s * abs(s).sum() / ((s * s).sum() + 1e-12)
+    scale = SCALE_RATE * (scale + settings.input_lasso * sign + settings.input_sparsity * hoyer)
+    if table is not None and embedding.table is not None:
+        table = table + settings.weight_decay * embedding.table
+    return Embedding(scale, network, table)

@@ -18,8 +18,11 @@ PILOT_STEPS = 1_500
 PILOT_PATIENCE = 700
 """Long, since some tables show a plateau first. One tree can afford to wait it out."""
 
-CLASS_PATIENCE = 500
+CLASS_PATIENCE = 400
 """Longer than for numbers: a few mislabelled rows can hold up a log loss that is still falling."""
+
+FEW_ROWS_DECAY = 0.2
+"""The weight decay of a table that is too small for pilot runs."""
 
 RESIDUAL_ROWS = 30_000
 
@@ -31,11 +34,14 @@ def planned_runs(recipe: Recipe, job: Job) -> Iterator[EnsembleRun]:
     waves there. How soon the better of the two overfits sets the weight decay.
     """
     has_classes = recipe.model.family.has_classes
-    patience = Patience(CLASS_PATIENCE, is_relative=True) if has_classes else Patience()
-    if recipe.is_tuned and job.early_stopping and job.folds:
+    patience = Patience(is_relative=has_classes)
+    if recipe.has_few_rows:
+        recipe = replace(recipe, weight_decay=FEW_ROWS_DECAY)
+    elif recipe.is_tuned and job.early_stopping and job.folds:
+        patience = replace(patience, steps=CLASS_PATIENCE) if has_classes else patience
         yield (best := _pilot(recipe, job, patience))
         is_exact = job.rows.response.side is None  # Else there are no residuals.
-        if is_exact and not recipe.has_few_rows and any(detail := _detail(best, job)):
+        if is_exact and any(detail := _detail(best, job)):
             yield (other := _pilot(replace(recipe, detail=detail), job, patience))
             best = min(best, other, key=lambda run: run.stopping.best_score)
         recipe = replace(recipe, detail=best.recipe.detail, weight_decay=_weight_decay(best))
@@ -62,8 +68,8 @@ def _detail(pilot: EnsembleRun, job: Job) -> tuple[float, ...]:
 
 
 def _weight_decay(pilot: EnsembleRun) -> float:
-    """The decay under which weights would fade about as soon as the pilot began to overfit."""
-    least, steps = (0.25, 150) if pilot.recipe.has_few_rows else (0.1, 500)
+    """Stronger the sooner the pilot began to overfit. More only makes runs longer."""
+    least, most, steps = 0.1, 0.5, 150
     if not pilot.stopping.has_overfitted:
         return least
-    return float(np.clip(steps / max(pilot.stopping.best_step, 1), least, 1.0))
+    return float(np.clip(steps / max(pilot.stopping.best_step, 1), least, most))

@@ -20,7 +20,7 @@ from expertree.solvers.sgd.optimizers import Settings
 from expertree.solvers.sgd.steps import Method, State
 
 FEW_ROWS = 2_000
-"""Below this, held-out rows are too few to tell which inputs need fast waves."""
+"""Below this, held-out rows are too few for a pilot run to tell what the table needs."""
 
 SMOOTH, VARIED = (0.1, 0.3, 0.05, 0.2), (0.03, 0.1, 0.3, 1.0)
 """Cycles per standard deviation at which members' embeddings start, on many rows and on few."""
@@ -31,7 +31,13 @@ MAX_EMBEDDED = 256
 LONG_TAIL = 0.12
 """A tail is long if the top 2% of the amounts hold this share. An exponential's hold 0.1."""
 
-OPTIMIZERS = {"auto": optimizers.tuned, "adam": optimizers.adam, "sgd": optimizers.sgd}
+AVERAGE_SPAN = 0.1
+"""The share of the steps so far whose weights are averaged, which evens out their noise."""
+
+MAX_SPARSITY = 0.35
+"""A stronger penalty on the inputs' scales would shut out some that matter."""
+
+OPTIMIZERS = {"auto": optimizers.shampoo, "adam": optimizers.adam, "sgd": optimizers.sgd}
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,7 @@ class Recipe:
     has_few_rows: bool
     n_members: int
     weight_decay: float = 0.15
+    input_sparsity: float = 0.0
     detail: tuple[float, ...] = ()  # For each embedded input, its highest frequency, or 0.
 
     @property
@@ -70,10 +77,21 @@ class Recipe:
         device: str,
     ) -> Trainer:
         """A tree, ready to train on the rows at `index`."""
-        method = Method(model, self.objective, OPTIMIZERS[self.optimizer], averaged=self.is_tuned)
+        method = Method(
+            model,
+            self.objective,
+            OPTIMIZERS[self.optimizer],
+            averaged=self.is_tuned,
+            draws_back=True,
+        )
         settings = Settings()
         if self.is_tuned:
-            settings = Settings(beta_2=0.95, weight_decay=self.weight_decay, average_span=0.1)
+            settings = Settings(
+                beta_2=0.95,
+                weight_decay=self.weight_decay,
+                average_span=AVERAGE_SPAN,
+                input_sparsity=self.input_sparsity,
+            )
         batches = Batches(index, self.batch_size, rng, seamless=self.is_tuned)
         params = start.params if isinstance(start, State) else start
         noise = dropout_noise(self.dropout, params, batches.size, rng)
@@ -142,6 +160,21 @@ def dispersion_bounds(family: Family, Y: np.ndarray, is_whole: bool) -> Bounds |
     floor, cap, _ = no_bounds(family)
     floor[: len(steps), 0], cap[: len(steps), 0] = np.log(least), most
     return Bounds(floor, cap)
+
+
+def default_rate(optimizer: str, family: Family, is_small_table: bool) -> float:
+    """Large steps keep the fit of a few numbers smooth. Classes would turn certain too soon."""
+    if optimizer == "adam":
+        return 0.001
+    return 0.015 if optimizer == "auto" and is_small_table and not family.has_classes else 0.01
+
+
+def default_sparsity(family: Family, n_rows: int, n_inputs: int) -> float:
+    """About as strong as the correlations that useless inputs have with the target by chance.
+
+    Classes get half, as their evidence is more often spread over many weak inputs.
+    """
+    return min(MAX_SPARSITY, math.sqrt(n_inputs / n_rows)) / (2 if family.has_classes else 1)
 
 
 def default_batch_size(n_rows: int) -> int:

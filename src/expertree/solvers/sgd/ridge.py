@@ -38,13 +38,18 @@ def suits(recipe: Recipe, rows: Rows) -> bool:
     return is_plain and has_link and 8 <= rows.n_rows <= MAX_ROWS and recipe.n_labels <= MAX_LABELS
 
 
-def linear_member(recipe: Recipe, rows: Rows) -> Member:
-    """Ridge or logistic regression on dense rows, with a penalty chosen by leave-one-out error."""
+def linear_member(recipe: Recipe, rows: Rows, is_adaptive: bool) -> Member:
+    """Ridge or logistic regression on dense rows, with a penalty chosen by leave-one-out error.
+
+    If it `is_adaptive`, the inputs that go with the target by themselves are penalised less.
+    """
     family, n = recipe.model.family, rows.X.shape[1] - recipe.n_codes
     indicators = np.zeros((rows.n_rows, recipe.n_labels), rows.X.dtype)
     np.put_along_axis(indicators, rows.X[:, n:].astype(int), FLAG_RANGE, axis=1)
     X = np.hstack([rows.X[:, :n], indicators])
     weight = rows.weights / rows.weights.mean()  # Their unit must not scale σ or the penalty.
+    relevance = _relevance(X, rows.Y, weight) if is_adaptive else 1.0
+    X = X * relevance
     ridge = RidgeCV(PENALTIES, alpha_per_target=family.standardized)
     ridge.fit(X, rows.Y, weight)
     dispersion = None
@@ -55,12 +60,20 @@ def linear_member(recipe: Recipe, rows: Rows) -> Member:
     else:
         W, b = _logistic(family, X, rows.Y, weight, ridge.alpha_)
     q = family.n_targets
-    W, embedding = W.reshape(q, -1), None
+    W, embedding = W.reshape(q, -1) * relevance, None
     if recipe.n_codes:  # Each label's vector is its coefficients, which the one layer adds up.
         embedding = Embedding(np.ones((n, 1)), (), FLAG_RANGE * W[:, n:].T)
         W = np.hstack([W[:, :n], np.tile(np.eye(q), recipe.n_codes)])
     params = Params((Dense(W[None], b.reshape(1, q, 1)),), (), dispersion, embedding, recipe.bounds)
     return Member(Architecture(Tree(), family), map_arrays(lambda a: a.astype(np.float32), params))
+
+
+def _relevance(X: np.ndarray, Y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Each input's z score for the targets, but at least noise's 1, over their root mean square."""
+    X, Y = (np.sqrt(weight)[:, None] * (A - np.average(A, 0, weight)) for A in (X, Y))
+    explained = ((X.T @ Y) ** 2).sum(axis=1) / ((X**2).sum(axis=0) * (Y**2).sum() + 1e-30)
+    squares = np.maximum(len(X) * explained, 1)
+    return np.sqrt(squares / squares.mean())
 
 
 def _logistic(

@@ -14,7 +14,10 @@ from expertree.solvers.sgd.ensemble import EnsembleRun
 from expertree.solvers.sgd.validation import Validation
 
 LINEAR_SHARES = (0.0, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98)
-"""The weights that a linear member may get. Held-out rows could not tell finer steps apart."""
+"""The weights that are tried for a linear member, each as likely beforehand as the others."""
+
+LEAST_SHARE = 0.1
+"""A linear member with less would do little but widen the tails of a close fit."""
 
 MORE_ROWS_GAIN = 0.3
 """What training on the held-out rows as well takes off the squared error, in units of the
@@ -26,11 +29,18 @@ def finished(run: EnsembleRun) -> tuple[Ensemble, Calibration]:
     members, validation, recipe = run.best_members(), run.validation, run.recipe
     if not validation.folds:
         return members, Calibration()
-    mixture = as_if_all(recipe.model.family, run.held_out(), validation, run.per_fold, len(members))
+    held_out = run.held_out()
+    mixture = as_if_all(recipe.model.family, held_out, validation, run.per_fold, len(members))
     own = validation.calibration(mixture)
     members, mixture = tuple(absorbed(one, own) for one in members), calibrated(mixture, own)
     if recipe.is_tuned and len(members) > 1 and ridge.suits(recipe, run.job.rows):
-        members, mixture = _with_linear(run, members, mixture)
+        linear, of_linear = _linear_member(run)
+        # Not as if all: these rows chose the networks' best step, which flatters them enough.
+        share = _linear_share(validation, calibrated(held_out, own), of_linear)
+        if share > LEAST_SHARE:
+            members = tuple(one._replace(weight=one.weight * (1 - share)) for one in members)
+            members += (linear._replace(weight=share),)
+            mixture = pool([mixture, of_linear], [1 - share, share])
     return members, validation.calibration(mixture, is_full=True)
 
 
@@ -55,7 +65,8 @@ def as_if_all(
     own = of_members(mixture.z)
     deviations = own - own.mean(axis=0)
     is_seen = ~np.isin(y, [bound for bound in family.point_masses if bound is not None])
-    errors = is_seen * (family.rough_scores(np.where(is_seen, y, 1)) - own.mean(axis=0))
+    targets = np.where(is_seen, family.rough_scores(np.where(is_seen, y, 1)), own.mean(axis=0))
+    errors = targets - own.mean(axis=0)
     # Rows count relative to their own spread, so that the noisiest do not decide.
     spread = (of_members(family.spreads(mixture.s) ** 2) + deviations**2).mean(axis=0)
     counts = is_seen * validation.weight / (spread + errors**2 / 9 + 1e-300)
@@ -63,28 +74,34 @@ def as_if_all(
     gain = (1 / k - 1 / n + MORE_ROWS_GAIN) * V / ((counts * errors**2).sum(axis=1) + 1e-300)
     towards = (1 - np.sqrt(1 - gain.clip(0, 0.6)))[:, None] * errors
     apart = (np.sqrt((1 - 1 / n) / (1 - 1 / k)) - 1) * np.repeat(deviations, C // k, axis=0)
-    return mixture._replace(z=mixture.z + apart + towards)
+    # A wide, unlikely expert may be all that explains a stray row. It must not move the rest.
+    prior = softmax(mixture.log_weight.reshape(k, C // k, 1, m), axis=1)
+    means = (prior * mixture.z.reshape(k, C // k, -1, m)).sum(axis=1)
+    reach = np.abs(means - targets).max(axis=0)
+    return mixture._replace(z=mixture.z + np.clip(apart + towards, -reach, reach))
 
 
-def _with_linear(
-    run: EnsembleRun, members: Ensemble, mixture: Components
-) -> tuple[Ensemble, Components]:
-    """Give a linear model whatever share of the pool the held-out rows call for."""
+def _linear_member(run: EnsembleRun) -> tuple[Member, Components]:
+    """The better of a plain and an adaptive linear model, and its held-out predictions."""
     validation, rows = run.validation, run.job.rows
 
-    def fitted_on(index: np.ndarray) -> Member:
-        return ridge.linear_member(run.recipe, rows.take(index))
+    def fitted_on(index: np.ndarray, is_adaptive: bool) -> Member:
+        return ridge.linear_member(run.recipe, rows.take(index), is_adaptive)
 
-    linear = validation.predict([(fitted_on(fold.train),) for fold in validation.folds])
-    linear = calibrated(linear, own := validation.calibration(linear))
-    pools = [
-        pool([mixture, linear], [1 - share, share]) if share else mixture for share in LINEAR_SHARES
-    ]
-    best = int(np.argmin(list(map(validation.score, pools))))
-    if not (share := LINEAR_SHARES[best]):
-        return members, mixture
-    trees = [member._replace(weight=member.weight * (1 - share)) for member in members]
-    return (*trees, absorbed(fitted_on(rows.weighted()), own)._replace(weight=share)), pools[best]
+    held_out = {
+        kind: validation.predict([(fitted_on(fold.train, kind),) for fold in validation.folds])
+        for kind in (False, True)
+    }
+    best = min(held_out, key=lambda kind: validation.calibrated_score(held_out[kind]))
+    own = validation.calibration(held_out[best])
+    return absorbed(fitted_on(rows.weighted(), best), own), calibrated(held_out[best], own)
+
+
+def _linear_share(validation: Validation, networks: Components, linear: Components) -> float:
+    """Its posterior mean. On few rows, the share with the best score is largely chance."""
+    pools = [pool([networks, linear], [1 - s, s]) if s else networks for s in LINEAR_SHARES]
+    scores = np.array([validation.score(one) for one in pools])
+    return float(softmax(-len(validation.weight) * scores) @ LINEAR_SHARES)
 
 
 def representative_first(ensemble: Ensemble, rows: Rows) -> tuple[Ensemble, float]:

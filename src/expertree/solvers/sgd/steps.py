@@ -25,6 +25,7 @@ class Method:
     optimizer: Optimizer
     penalized: bool = False  # Whether Settings.l2 applies.
     averaged: bool = False  # Whether Settings.average_span applies.
+    draws_back: bool = False  # Whether scores past their bounds may come back.
 
 
 class State(NamedTuple):
@@ -66,7 +67,9 @@ def run_steps(
         batch = map_arrays(lambda part: part[i], batches).batch()
         masks = [] if noise is None else _masks(noise, params, batch.X.shape[1], step)
         l2 = numbers.l2 if method.penalized else None
-        loss, gradient = loss_and_gradient(method.model, method.objective, params, batch, masks, l2)
+        loss, gradient = loss_and_gradient(
+            method.model, method.objective, params, batch, masks, l2, method.draws_back
+        )
 
         optimizer = method.optimizer(rates[i], step, numbers)
         updates, optimizer_state = optimizer.update(gradient, optimizer_state, params)

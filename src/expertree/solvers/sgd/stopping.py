@@ -22,13 +22,16 @@ PATIENCE = 0.6
 SMALL_GAIN = 0.002
 """A score that is better by less than this earns no more patience."""
 
-CLEAR_LOSS = 0.08
-"""A score that is worse than the best by this much, for each of the mean and the spread, has
-overfitted beyond doubt."""
+CLEAR_LOSS = 0.16
+"""The score of a numeric target that is worse than the best by this much has clearly overfitted."""
 
 LARGE_JITTER = 0.1
 """A score that rises by this much and comes back is held up by the steps' noise. That is usual
 where targets have little noise of their own, and only the cool-down removes it."""
+
+CLOSE_FIT = 4.0
+"""A score that has fallen by more than this has little noise left. Such fits improve in spurts,
+so patience grows with the square of the fall."""
 
 
 @dataclass
@@ -69,8 +72,11 @@ class Patience:
             return False
         gain = SMALL_GAIN * (abs(best) if self.is_relative else 1)
         good_step = next(at for at, _, score in curve if not score > best + gain)
-        is_clear = latest > best + CLEAR_LOSS * (abs(best) if self.is_relative else 2)
-        return step - good_step >= max(100 if is_clear else self.steps, PATIENCE * good_step)
+        least = float(self.steps)
+        if not self.is_relative:
+            least = 100 if latest > best + CLEAR_LOSS else least
+            least *= max(1.0, (curve[0][2] - best) / CLOSE_FIT) ** 2
+        return step - good_step >= max(least, PATIENCE * good_step)
 
 
 @dataclass
@@ -161,7 +167,10 @@ class Annealing:
         loss = float(np.mean([one.mean_losses() for one in trainers])) if self.round else math.nan
         score = self.score(trainers) if self.score else math.nan
         self.curve.append((self.step, loss, score))
-        if self.score is None or score < self.best_score or not self.best_states:
+        # The best of many jittery scores is lucky, and a cooled state owes nothing to luck.
+        is_cooled = self.cooling is not None and self.step == self.cooling[1]
+        allowance = _jitter(self.curve) if is_cooled else 0.0
+        if self.score is None or score < self.best_score + allowance or not self.best_states:
             if self.on_best and self.step > self.best_step:
                 self.on_best(self.rates[self.best_step : self.step])
             self.best_step, self.best_score = self.step, score
@@ -192,12 +201,18 @@ class Annealing:
         self.rate /= 2
 
 
-def _is_within_jitter(curve: Sequence[tuple[int, float, float]]) -> bool:
-    """Whether the score jumps about, and is now no further from its best than it has jumped."""
+def _jitter(curve: Sequence[tuple[int, float, float]]) -> float:
+    """The most that the score has risen and come back, or 0 if that is not large."""
     scores = np.array([score for _, _, score in curve])
     before, after = np.fmin.accumulate(scores), np.fmin.accumulate(scores[::-1])[::-1]
     jitter = np.fmax.reduce(scores - np.maximum(before, after))
-    return bool(jitter > LARGE_JITTER and scores[-1] < before[-1] + 1.5 * jitter)
+    return float(jitter) if jitter > LARGE_JITTER else 0.0
+
+
+def _is_within_jitter(curve: Sequence[tuple[int, float, float]]) -> bool:
+    """Whether the score jumps about, and is now no further from its best than it has jumped."""
+    scores = [score for _, _, score in curve]
+    return bool(scores[-1] < np.fmin.reduce(scores) + 1.5 * _jitter(curve))
 
 
 def _restore(trainers: Sequence[Trainer], states: Sequence[State]) -> None:

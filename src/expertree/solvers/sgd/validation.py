@@ -22,6 +22,9 @@ from expertree.solvers.sgd.recipe import Recipe
 COMPILE_FROM = 3e8
 """The rows are scored after every round, so compiling pays from a tenth of the usual size."""
 
+WRONG_LABELS = 0.02
+"""Stopping allows that this share of the classes is random, or two such rows could end a run."""
+
 EXACT_SHARE = 0.8
 """If more predictions than this round to their target, a σ at the floor would be too wide."""
 
@@ -55,6 +58,12 @@ class Validation:
     def weight(self) -> np.ndarray:
         return np.concatenate([fold.held_out.weights for fold in self.folds])
 
+    @cached_property
+    def _class_shares(self) -> np.ndarray:
+        """(m,): how common each row's class is."""
+        _, codes, counts = np.unique(self.Y, axis=1, return_inverse=True, return_counts=True)
+        return counts[codes.ravel()] / len(self.weight)
+
     def predict(self, pools: Sequence[Ensemble]) -> Components:
         """Each pool's mixtures for its own fold's held-out rows, joined."""
         compute = self.compute._replace(compile_from=COMPILE_FROM, precision=np.float32)
@@ -87,7 +96,7 @@ class Validation:
 
     def calibrated_score(self, mixture: Components) -> float:
         """Scored after calibration, which mends a σ that overfits before the mean does."""
-        return self.score(calibrated(mixture, self.calibration(mixture)))
+        return self.score(calibrated(mixture, self.calibration(mixture)), WRONG_LABELS)
 
     def _without_drift(self, mixture: Components, fold: Fold) -> Components:
         """Later rows have moved on by a level and a slope, which the forecast accounts for."""
@@ -103,10 +112,13 @@ class Validation:
         basis = np.vander((rows.time - rows.time.mean()) / (np.ptp(rows.time) or 1), 2)
         return mixture._replace(z=mixture.z + (basis @ np.linalg.lstsq(basis, residuals.T)[0]).T)
 
-    def score(self, mixture: Components) -> float:
+    def score(self, mixture: Components, wrong_labels: float = 0.0) -> float:
         """The training objective, from the NLL and the log RMSE. Lower is better."""
         family, objective = self.recipe.model.family, self.recipe.objective
-        nll = -np.average(summaries.log_density(family, mixture, self.Y), weights=self.weight)
+        log_p = summaries.log_density(family, mixture, self.Y)
+        if family.has_classes and wrong_labels:
+            log_p = np.log((1 - wrong_labels) * np.exp(log_p) + wrong_labels * self._class_shares)
+        nll = -np.average(log_p, weights=self.weight)
         mse = np.average((summaries.mean(family, mixture) - self.Y) ** 2, 1, self.weight)
         log_rmse = 0.5 * np.log(mse + 1e-12).sum()
         if objective is squared_error:

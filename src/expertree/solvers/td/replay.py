@@ -73,7 +73,7 @@ class ReplayLearner:
         Y = np.column_stack([drawn.action, (returns - online.level) / online.unit])
         loss = return_loss if terms.learns_gates else return_loss_of_experts
         trainer = Trainer(
-            Method(online.model, loss, optimizers.tuned),
+            Method(online.model, loss, optimizers.muon),
             self.optimizer._replace(params=online.params) if self.optimizer else online.params,
             SETTINGS,
             Rows(online.inputs(drawn.state), Response(Y)),
