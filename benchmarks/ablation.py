@@ -61,10 +61,10 @@ def losses(folder, table, seed, arguments, values):
         for place, value in values.items():
             stack.enter_context(patch(f"expertree.solvers.sgd.{place}", value))
         model = kind(random_state=seed, **arguments).fit(X.iloc[train], y.iloc[train])
-    X, y = X.iloc[test], y.to_numpy()[test]
-    found = point_loss(model, X, y)
-    if "RMSE" in found:
-        found["pinball"] = pinball(model.predict_distribution(X[:500]), y[:500])
+        X, y = X.iloc[test], y.to_numpy()[test]
+        found = point_loss(model, X, y)
+        if "RMSE" in found:
+            found["pinball"] = pinball(model.predict_distribution(X[:500]), y[:500])
     return found
 
 

@@ -9,6 +9,8 @@ import pytest
 from scipy.linalg import fractional_matrix_power
 
 from expertree import NeuralHMERegressor, load
+from expertree.core.arrays import map_arrays
+from expertree.core.embedding import Embedding
 from expertree.core.ensemble import Components
 from expertree.core.families import Normal
 from expertree.core.layers import Dense
@@ -16,6 +18,7 @@ from expertree.core.mixture import Architecture, Batch, Bounds, Params, blend
 from expertree.core.objectives import likelihood, loss_and_gradient
 from expertree.core.response import Response
 from expertree.core.tree import Tree
+from expertree.solvers.sgd.optimizers import SCALE_RATE, Settings, shampoo
 from expertree.solvers.sgd.preconditioners import DAMPING, Whitening, orthogonalized
 from expertree.solvers.sgd.stacking import as_if_all
 from expertree.solvers.sgd.stopping import Patience
@@ -78,14 +81,15 @@ def test_a_stray_row_does_not_spoil_the_held_out_mean():
     assert abs(moved.z[0] - z[0]).max() < 0.55
 
 
-def test_useless_columns_of_a_short_table_are_shut_out():
-    X = np.random.default_rng(0).normal(size=(2300, 30))
-    mean = np.abs(X[:, 0]) + X[:, 1] * (X[:, 2] > 0)
-    y = mean[:300] + np.random.default_rng(1).normal(0, 0.2, 300)
-    model = NeuralHMERegressor(2, expert_layers=(24,), n_members=2, random_state=0).fit(X[:300], y)
-    scale = np.abs(model.model_.trees[0].params.embedding.scale[:, 0])
-    assert scale[:3].min() > max(scale[3:].max(), 5 * np.median(scale[3:]))
-    assert np.std(model.predict(X[300:]) - mean[300:]) < 0.25 * mean.std()
+def test_the_sparsity_penalty_descends_the_ratio_of_the_scales_two_norms():
+    scale = np.array([[2.0], [-0.3], [0.1], [0.0]], np.float32)
+    params = Params((Dense(scale.T[None], scale[None, :1]),), embedding=Embedding(scale, ()))
+    optimizer = shampoo(1.0, 1, Settings(input_sparsity=0.2))
+    steps, _ = optimizer.update(map_arrays(np.zeros_like, params), optimizer.init(params), params)
+    slope = jax.grad(lambda s: abs(s).sum() / (s**2).sum() ** 0.5)(scale[:3])
+    wanted = -0.2 * SCALE_RATE * np.linalg.norm(scale) * slope
+    np.testing.assert_allclose(steps.embedding.scale, [*wanted, [0]], atol=1e-6)
+    assert (np.sign(wanted * scale[:3]).ravel() == [1, -1, -1]).all()
 
 
 @pytest.mark.parametrize(("first", "is_spent"), [(1.0, True), (9.0, False)])

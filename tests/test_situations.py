@@ -10,12 +10,15 @@ from situations import COVERAGE, ERROR_RATIO, measure
 from expertree import HMERegressor, NeuralHMERegressor
 
 
-def check(kind, situation, n_rows):
-    covered, error, clean_error = measure(
-        kind, SITUATIONS[situation](np.random.default_rng(0), n_rows), seed=0
-    )
+def check(kind, situation, n_rows, more_seeds=()):
+    def measured(seed):
+        return measure(kind, SITUATIONS[situation](np.random.default_rng(seed), n_rows), seed)
+
+    covered, _, clean_error = first = measured(0)
     assert COVERAGE[0] <= covered <= COVERAGE[1]
-    assert np.isnan(clean_error) or np.sqrt(error / clean_error) <= ERROR_RATIO
+    if not np.isnan(clean_error):
+        _, error, clean_error = np.mean([first, *map(measured, more_seeds)], axis=0)
+        assert np.sqrt(error / clean_error) <= ERROR_RATIO
 
 
 # These three grow large trees, which takes long.
@@ -41,4 +44,5 @@ def test_linear_intervals_cover(situation):
 )
 def test_neural_intervals_cover(situation):
     small = partial(NeuralHMERegressor, 2, expert_layers=(16,), n_members=6)
-    check(small, situation, 1500)
+    # Two fits of one table differ by a fifth in their error, so three seeds are pooled.
+    check(small, situation, 1500, more_seeds=(1, 2))

@@ -1,5 +1,7 @@
 """The `expertree` command. Its modules import the rest late, so that --help answers at once."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -48,6 +50,9 @@ def _common(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command. An error is one message and exit status 1; Ctrl-C is status 130."""
+    # Searching the libraries' many objects for cycles would take a tenth of a short command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings(), _ending_tidily():

@@ -159,11 +159,8 @@ def backward(
     activation = ACTIVATIONS[model.activation]
     dz, ds, bounds = signal.dz, signal.ds, params.bounds
     if ds is not None and bounds is not None:
-        ds = (
-            ds
-            * sigmoid(values.raw_s - bounds.floor)
-            * ((values.raw_s < bounds.cap) | (draws_back & (ds > 0)))
-        )
+        is_free = (values.raw_s < bounds.cap) | (draws_back & (ds > 0))
+        ds = ds * sigmoid(values.raw_s - bounds.floor) * is_free
     if bounds is not None and bounds.ceiling is not None:
         is_under = values.experts[-1].Z[:, : dz.shape[1]] < bounds.ceiling
         dz = dz * (is_under | (draws_back & (dz > 0)))

@@ -270,6 +270,8 @@ class BaseNeuralHME(BaseHME[NeuralFit]):
         n_embedded = n_embedded if n_embedded <= recipe.MAX_EMBEDDED else 0
         rate = check.unless_auto("learning_rate", self.learning_rate, check.positive)
         has_few_rows, n_inputs = n_rows < recipe.FEW_ROWS, len(model.encoder.features)
+        rate = rate or recipe.default_rate(optimizer, model.family, is_whole and has_few_rows)
+        sparsity = recipe.default_sparsity(model.family, n_rows, n_inputs)
         return recipe.Recipe(
             model=shape,
             objective=objective[check.one_of("objective", self.objective, objective)],
@@ -280,16 +282,13 @@ class BaseNeuralHME(BaseHME[NeuralFit]):
             n_labels=model.encoder.n_labels,
             bounds=bounds,
             optimizer=optimizer,
-            learning_rate=rate
-            or recipe.default_rate(optimizer, model.family, is_whole and has_few_rows),
+            learning_rate=rate,
             batch_size=batch_size,
             dropout=check.number("dropout", self.dropout, below=1),
             max_steps=max_steps,
             has_few_rows=has_few_rows,
             n_members=self.n_members,
-            input_sparsity=recipe.default_sparsity(model.family, n_rows, n_inputs)
-            if is_whole
-            else 0.0,
+            input_sparsity=sparsity if is_whole else 0.0,
         )
 
     def _folds(

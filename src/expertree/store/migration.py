@@ -72,9 +72,10 @@ def _open_gates(architecture: dict[str, Any], params: dict[str, Any]) -> None:
     """
     if not (embedding := params["embedding"]) or not embedding["network"]:
         return
-    mantissa, exponent = np.frexp(embedding["scale"])
-    embedding["scale"] = 16 * np.maximum(np.abs(mantissa), 0.5)
-    factor = np.ldexp(np.sign(mantissa), exponent - 4)[:, 0]
+    scale, least = embedding["scale"], 3.0  # From there on, a gate rounds to 1.
+    exponent = np.frexp(scale / least)[1] - 1
+    embedding["scale"] = np.maximum(np.ldexp(np.abs(scale), -exponent), least)
+    factor = np.ldexp(np.sign(scale), exponent)[:, 0]
     for part in ("expert", "gate"):
         inputs = architecture[f"{part}_inputs"]
         seen = factor if inputs is None else factor[sorted(inputs)]

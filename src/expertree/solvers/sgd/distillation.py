@@ -19,6 +19,7 @@ from expertree.engine.threads import row_blocks
 from expertree.model import Model
 from expertree.solvers.sgd.fit import NeuralFit
 from expertree.solvers.sgd.minibatch import train
+from expertree.solvers.sgd.optimizers import muon
 from expertree.solvers.sgd.recipe import Recipe
 from expertree.solvers.sgd.stopping import Annealing
 
@@ -61,6 +62,7 @@ def distill(
         bounds=_bounds(teacher),
         batch_size=BATCH_SIZE,
         weight_decay=WEIGHT_DECAY,
+        tuned_optimizer=muon,
     )
     last = lessons.response._replace(value=lessons.Y[:, -plain.family.n_targets :])
     start = recipe.start(lessons._replace(response=last), index := np.arange(count), 0, rng)

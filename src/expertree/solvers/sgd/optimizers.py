@@ -13,7 +13,7 @@ MATRIX_MOMENTUM, MATRIX_STEP = 0.95, 0.18
 """The step is the root mean square of an update. It is about Adam's, so one rate serves both."""
 
 SCALE_RATE = 3.0
-"""An input's weight must rise or fade within the few hundred steps that a noisy table allows."""
+"""An input's scale must rise or fade within the few hundred steps that a noisy table allows."""
 
 
 class Settings(NamedTuple):
@@ -59,7 +59,7 @@ def adam(rate: Array, step: Array, settings: Settings) -> Any:
 
 
 def shampoo(rate: Array, step: Array, settings: Settings) -> Any:
-    """For tables. Its steps are cheaper than Muon's, as it keeps its whitening for many."""
+    """For ensembles. Its steps are cheaper than Muon's, as it keeps its whitening for many."""
     import optax
 
     momentum = optax.trace(MATRIX_MOMENTUM, nesterov=True)
@@ -76,7 +76,7 @@ def shampoo(rate: Array, step: Array, settings: Settings) -> Any:
 
 
 def muon(rate: Array, step: Array, settings: Settings) -> Any:
-    """For returns, whose targets and units move as an agent learns: it whitens each step anew."""
+    """Whitens each step anew: for an agent's moving targets, and for a student's close fit."""
     import optax
 
     matrices = optax.chain(
@@ -90,6 +90,7 @@ def _beside_adam(for_matrices: Any, rate: Array, settings: Settings) -> Any:
     """Clipped gradients; one rule for the experts' hidden matrices and Adam for the rest; decay."""
     import optax
 
+    clip = optax.clip_by_global_norm(1.0)
     adam = optax.scale_by_adam(settings.beta_1, settings.beta_2, settings.epsilon)
 
     def split(params: Params) -> tuple[list[Array], Params]:
@@ -104,9 +105,7 @@ def _beside_adam(for_matrices: Any, rate: Array, settings: Settings) -> Any:
     def update(gradient: Params, state: Any, params: Params) -> Any:
         matrices, others = split(gradient)
         # As one vector, the many small arrays compile to one loop.
-        (matrices, vector), _ = optax.clip_by_global_norm(1.0).update(
-            (matrices, flatten(others)), ()
-        )
+        (matrices, vector), _ = clip.update((matrices, flatten(others)), clip.init(None))
         matrices, of_matrices = for_matrices.update(matrices, state[0])
         vector, of_vector = adam.update(vector, state[1])
         steps = unflatten(vector, others)

@@ -16,7 +16,7 @@ from expertree.engine.rows import Rows
 from expertree.solvers.bounds import no_bounds
 from expertree.solvers.sgd import optimizers
 from expertree.solvers.sgd.minibatch import Batches, Trainer, dropout_noise
-from expertree.solvers.sgd.optimizers import Settings
+from expertree.solvers.sgd.optimizers import Optimizer, Settings
 from expertree.solvers.sgd.steps import Method, State
 
 FEW_ROWS = 2_000
@@ -61,6 +61,7 @@ class Recipe:
     n_members: int
     weight_decay: float = 0.15
     input_sparsity: float = 0.0
+    tuned_optimizer: Optimizer | None = None  # In place of the usual one for "auto".
     detail: tuple[float, ...] = ()  # For each embedded input, its highest frequency, or 0.
 
     @property
@@ -77,10 +78,11 @@ class Recipe:
         device: str,
     ) -> Trainer:
         """A tree, ready to train on the rows at `index`."""
+        optimizer = (self.is_tuned and self.tuned_optimizer) or OPTIMIZERS[self.optimizer]
         method = Method(
             model,
             self.objective,
-            OPTIMIZERS[self.optimizer],
+            optimizer,
             averaged=self.is_tuned,
             draws_back=True,
         )
